@@ -26,7 +26,18 @@ use crate::{
 impl Runtime {
     /// Loads the file at `path` as [`Model::open`] does, and prepares it.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Session> {
-        self.prepare(Model::open_with(path, self.options())?)
+        self.open_interruptible(path, &|| Ok(()))
+    }
+
+    /// As [`Self::open`], but polls `interrupt` on the calling thread, and gives up with its error.
+    /// That may be a [`deadline`](crate::deadline), or look at a flag that another thread sets.
+    pub fn open_interruptible(
+        &self,
+        path: impl AsRef<Path>,
+        interrupt: &dyn Fn() -> Result<()>,
+    ) -> Result<Session> {
+        interrupt()?;
+        self.prepare_interruptible(Model::open_with(path, self.options())?, interrupt)
     }
 
     /// Loads `bytes` as [`Model::from_bytes`] does, and prepares them.
@@ -38,7 +49,17 @@ impl Runtime {
     /// kernels, as far as a compiled model or a cache does not have them. Afterwards no run
     /// compiles anything.
     pub fn prepare(&self, model: Model) -> Result<Session> {
+        self.prepare_interruptible(model, &|| Ok(()))
+    }
+
+    /// As [`Self::prepare`], with an `interrupt` as for [`Self::open_interruptible`].
+    pub fn prepare_interruptible(
+        &self,
+        model: Model,
+        interrupt: &dyn Fn() -> Result<()>,
+    ) -> Result<Session> {
         self.check_process()?;
+        interrupt()?;
         prepare(self, model)
     }
 }
