@@ -7,13 +7,13 @@
 //! 2. [`Kernel::plan`] picks a variant for real layouts and gives a [`Launch`].
 //! 3. [`Launch::enqueue`] runs it on real buffers, without touching the heap.
 //!
-//! Depends on `primitive`, `memory` and `store`.
+//! Depends on `primitive`, `memory`, `store` and `interrupt`.
 
 use alloc::{boxed::Box, sync::Arc};
 use core::any::Any;
 
 use crate::{
-    Result,
+    Interrupt, Result,
     facts::Fact,
     memory::{Arena, Buffer},
     primitive::{Expr, Primitive},
@@ -75,6 +75,8 @@ pub struct Step<'a> {
     pub lean: bool,
     /// Where to look for packed weights and the like before building them.
     pub store: Option<&'a dyn Store>,
+    /// Stops the packing of weights.
+    pub interrupt: &'a Interrupt<'a>,
 }
 
 /// How a kernel reaches one of its operands.
@@ -171,6 +173,9 @@ pub struct Buffers<'a> {
     pub outputs: &'a [Buffer<'a>],
     /// At least [`Launch::workspace_bytes`], aligned as the arena aligns.
     pub workspace: Buffer<'a>,
+    /// Stops a launch on the host, which then fails with its error and leaves anything in the
+    /// outputs. Every loop that can be long must ask it.
+    pub interrupt: &'a Interrupt<'a>,
 }
 
 /// Work for one device, done in order. A launch downcasts it to its device's own type.

@@ -10,6 +10,7 @@ pub mod device;
 mod error;
 pub mod facts;
 pub mod graph;
+mod interrupt;
 mod limits;
 pub mod memory;
 pub mod model;
@@ -24,4 +25,5 @@ mod store;
 pub mod tensor;
 
 pub use error::{Error, ErrorKind, Result};
+pub use interrupt::Interrupt;
 pub use limits::Limits;

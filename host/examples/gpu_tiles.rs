@@ -130,6 +130,7 @@ impl Layer {
             outputs: &[&output],
             lean: false,
             store: None,
+            interrupt: &Default::default(),
         })
     }
 
@@ -150,6 +151,7 @@ impl Layer {
             operands: &[input.buffer(); 3],
             outputs: &[output.buffer_mut()],
             workspace: workspace.buffer_mut(),
+            interrupt: &Default::default(),
         };
         queue.forget_recordings();
         let mut least = f64::MAX;

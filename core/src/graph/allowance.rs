@@ -1,4 +1,4 @@
-//! Keeps count of what is computed ahead of a run, which no arena holds and no deadline stops.
+//! Keeps count of what is computed ahead of a run, which no arena holds.
 
 use super::Node;
 use crate::{

@@ -4,7 +4,7 @@ use alloc::{vec, vec::Vec};
 
 use super::{Allowance, Node};
 use crate::{
-    Result,
+    Interrupt, Result,
     device::{Buffers, ImmediateQueue, Layouts, Step},
     ensure, error,
     facts::{Fact, Show, Symbols, fixed_shape},
@@ -53,13 +53,23 @@ impl Node {
         inputs: &[Tensor],
         allowance: &mut Allowance,
     ) -> Result<Vec<Tensor>> {
+        self.evaluate_until(inputs, allowance, &Interrupt::default())
+    }
+
+    /// As [`Self::evaluate_within`], unless `interrupt` stops it.
+    pub(crate) fn evaluate_until(
+        &self,
+        inputs: &[Tensor],
+        allowance: &mut Allowance,
+        interrupt: &Interrupt,
+    ) -> Result<Vec<Tensor>> {
         let facts: Vec<Fact> = inputs.iter().cloned().map(Fact::from).collect();
         let shapes = self.output_shapes(&facts.iter().collect::<Vec<_>>())?;
         let (operands, arguments) = inputs.split_at(self.operands().len());
         allowance.spend(self, inputs, &shapes)?;
         let result = match &self.primitive {
             Primitive::Shape => shape_tensor(operands[0].shape())?,
-            Primitive::Concat { axis } => concatenate(operands, *axis, &shapes[0])?,
+            Primitive::Concat { axis } => concatenate(operands, *axis, &shapes[0], interrupt)?,
             Primitive::View(view) => {
                 let viewed = |tensor: &Tensor| {
                     view.apply(tensor.layout(), arguments, &shapes[0])
@@ -67,7 +77,7 @@ impl Node {
                 };
                 match viewed(&operands[0]) {
                     Some(result) => result,
-                    None => viewed(&operands[0].to_dense()?)
+                    None => viewed(&operands[0].to_dense_until(interrupt)?)
                         .ok_or_else(|| error!(BadInput, "no such view"))?,
                 }
             }
@@ -78,7 +88,7 @@ impl Node {
                     .zip(shapes)
                     .map(|(dtype, shape)| Layout::dense(dtype, shape))
                     .collect();
-                return self.compute(operands, arguments, &outputs);
+                return self.compute(operands, arguments, &outputs, interrupt);
             }
         };
         Ok(vec![result])
@@ -89,6 +99,7 @@ impl Node {
         operands: &[Tensor],
         arguments: &[Tensor],
         outputs: &[Layout],
+        interrupt: &Interrupt,
     ) -> Result<Vec<Tensor>> {
         let mut layouts: Vec<Layout> =
             operands.iter().map(|tensor| tensor.layout().clone()).collect();
@@ -109,7 +120,14 @@ impl Node {
             let targets: Vec<_> =
                 results.iter_mut().map(|bytes| Buffer::from_mut_slice(bytes)).collect();
             let layouts = Layouts { operands: &layouts, arguments, outputs, lean: false };
-            launch(&self.primitive, self.epilogue.as_ref(), &layouts, &sources, &targets)?;
+            launch(
+                &self.primitive,
+                self.epilogue.as_ref(),
+                &layouts,
+                &sources,
+                &targets,
+                interrupt,
+            )?;
         }
         let tensor = |(layout, bytes): (&Layout, _)| {
             Tensor::from_bytes(layout.dtype, &layout.shape, Bytes::new(bytes))
@@ -129,26 +147,57 @@ fn launch(
     layouts: &Layouts,
     operands: &[Buffer],
     outputs: &[Buffer],
+    interrupt: &Interrupt,
 ) -> Result<()> {
-    let step = Step { primitive, epilogue, inputs: &[], outputs: &[], lean: false, store: None };
+    let step = Step {
+        primitive,
+        epilogue,
+        inputs: &[],
+        outputs: &[],
+        lean: false,
+        store: None,
+        interrupt,
+    };
     let launch = portable::kernel(&step).plan(layouts)?;
     let mut workspace = zeroed_bytes(launch.workspace_bytes())?;
     let workspace = Buffer::from_mut_slice(&mut workspace);
-    launch.enqueue(&mut ImmediateQueue, &Buffers { operands, outputs, workspace })
+    launch.enqueue(&mut ImmediateQueue, &Buffers { operands, outputs, workspace, interrupt })
 }
 
-fn concatenate(parts: &[Tensor], axis: i64, shape: &Shape) -> Result<Tensor> {
+/// Copies `tensor` to its `place` in `bytes`.
+fn copy(tensor: &Tensor, place: Layout, bytes: &mut [u8], interrupt: &Interrupt) -> Result<()> {
+    let (operands, outputs) = ([tensor.layout().clone()], [place]);
+    let layouts = Layouts { operands: &operands, arguments: &[], outputs: &outputs, lean: false };
+    let (from, to) = (Buffer::from_slice(tensor.bytes()), Buffer::from_mut_slice(bytes));
+    launch(&Primitive::Copy, None, &layouts, &[from], &[to], interrupt)
+}
+
+impl Tensor {
+    /// As [`Self::to_dense`], unless `interrupt` stops it.
+    pub fn to_dense_until(&self, interrupt: &Interrupt) -> Result<Self> {
+        if self.layout().is_dense() {
+            return self.to_dense();
+        }
+        let layout = Layout::dense(self.dtype(), self.shape().clone());
+        let mut bytes = zeroed_bytes(layout.dense_bytes())?;
+        copy(self, layout, &mut bytes, interrupt)?;
+        Self::from_bytes(self.dtype(), self.shape(), Bytes::new(bytes))
+    }
+}
+
+fn concatenate(
+    parts: &[Tensor],
+    axis: i64,
+    shape: &Shape,
+    interrupt: &Interrupt,
+) -> Result<Tensor> {
     let (whole, axis) =
         (Layout::dense(parts[0].dtype(), shape.clone()), resolve_axis(axis, shape.len())?);
     let mut bytes = zeroed_bytes(whole.dense_bytes())?;
     let mut start = 0;
     for part in parts {
-        let (operands, outputs) =
-            ([part.layout().clone()], [whole.sliced(axis, start, part.shape()[axis], 1)]);
-        let layouts =
-            Layouts { operands: &operands, arguments: &[], outputs: &outputs, lean: false };
-        let (from, to) = (Buffer::from_slice(part.bytes()), Buffer::from_mut_slice(&mut bytes));
-        launch(&Primitive::Copy, None, &layouts, &[from], &[to])?;
+        let place = whole.sliced(axis, start, part.shape()[axis], 1);
+        copy(part, place, &mut bytes, interrupt)?;
         start += part.shape()[axis];
     }
     Tensor::from_bytes(whole.dtype, shape, Bytes::new(bytes))

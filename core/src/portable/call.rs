@@ -3,11 +3,15 @@
 use core::ops::Deref;
 
 use crate::{
+    Interrupt,
     device::Buffers,
     memory::Buffer,
     primitive::{Expr, Term},
-    tensor::{DType, Layout, Scalar, for_each_index},
+    tensor::{DType, Layout, Scalar, try_for_each_index},
 };
+
+/// The rough cycles of one turn of a portable loop.
+const STEP_CYCLES: usize = 64;
 
 /// The tensors of one launch.
 pub struct Call<'a> {
@@ -25,6 +29,38 @@ impl<'a> Call<'a> {
 
     pub fn output(&self, index: usize) -> Elements<'a> {
         Elements { layout: &self.outputs[index], buffer: self.buffers.outputs[index] }
+    }
+
+    /// The `items` of a loop, until the launch is interrupted.
+    #[inline]
+    pub fn steps<I: IntoIterator>(&self, items: I) -> impl Iterator<Item = I::Item> {
+        self.buffers.interrupt.each(items, STEP_CYCLES)
+    }
+
+    /// Visits every index of a tensor with these `sizes`, until the launch is interrupted.
+    #[inline]
+    pub fn for_each_index(&self, sizes: &[usize], mut visit: impl FnMut(&[usize])) {
+        let interrupt = self.buffers.interrupt;
+        try_for_each_index(sizes, |index| interrupt.allows(STEP_CYCLES).then(|| visit(index)));
+    }
+
+    /// Visits the innermost lines of two tensors of one shape, which has at least one axis, in
+    /// pieces, with each piece's length.
+    pub fn for_each_line_pair(
+        &self,
+        [a, b]: [Elements; 2],
+        mut visit: impl FnMut(Line, Line, usize),
+    ) {
+        let axis = a.rank() - 1;
+        if a.count() == 0 {
+            return;
+        }
+        self.for_each_index(&a.shape[..axis], |index| {
+            for piece in self.buffers.interrupt.pieces(0..a.shape[axis], STEP_CYCLES / 8) {
+                let [a, b] = [a, b].map(|side| side.line(index, axis).across(piece.start, axis));
+                visit(a, b, piece.len());
+            }
+        });
     }
 
     /// Stores the result for `index` of the first output, through the epilogue.
@@ -144,8 +180,8 @@ impl Line<'_> {
 
     /// The sum of the first `length` products with `other`. Integers wrap.
     #[inline]
-    pub fn dot(&self, other: &Line, length: usize) -> Scalar {
-        let steps = 0..length;
+    pub fn dot(&self, other: &Line, length: usize, interrupt: &Interrupt) -> Scalar {
+        let steps = interrupt.pieces(0..length, STEP_CYCLES / 8).flatten();
         match (self.elements.dtype, other.elements.dtype) {
             (DType::F32, DType::F32) => {
                 let read = |line: &Line, at| {
@@ -176,16 +212,5 @@ impl Line<'_> {
         for at in 0..length {
             self.elements.set_bits(self.position(at), source.elements.bits(source.position(at)));
         }
-    }
-}
-
-/// Visits the innermost lines of two tensors of one shape, which has at least one axis, with the
-/// lines' length.
-pub fn for_each_line_pair(a: Elements, b: Elements, mut visit: impl FnMut(Line, Line, usize)) {
-    let axis = a.rank() - 1;
-    if a.count() > 0 {
-        for_each_index(&a.shape[..axis], |index| {
-            visit(a.line(index, axis), b.line(index, axis), a.shape[axis])
-        });
     }
 }

@@ -4,18 +4,21 @@ use super::Routine;
 use crate::{
     device::Layouts,
     primitive::{AxisWindow, Binary, Conv},
-    tensor::{DType, PerAxis, for_each_index},
+    tensor::{DType, PerAxis},
 };
 
 pub fn matmul() -> Routine {
     Routine::new(|call| {
         let (a, b) = (call.operand(0), call.operand(1));
         let (rows, columns) = (a.rank() - 2, a.rank() - 1);
-        for_each_index(&call.output(0).shape, |index| {
+        call.for_each_index(&call.output(0).shape, |index| {
             let mut top = PerAxis::from_iter(index.iter().copied());
             top[rows] = 0;
             let row = a.line(&index[..columns], columns);
-            call.store(index, row.dot(&b.line(&top, rows), a.shape[columns]));
+            call.store(
+                index,
+                row.dot(&b.line(&top, rows), a.shape[columns], call.buffers.interrupt),
+            );
         });
     })
 }
@@ -30,7 +33,7 @@ pub fn conv(conv: &Conv, layouts: &Layouts) -> Routine {
     let source = if is_transposed { transposed_source } else { forward_source };
     Routine::new(move |call| {
         let (input, weights) = (call.operand(0), call.operand(1));
-        for_each_index(&call.output(0).shape, |index| {
+        call.for_each_index(&call.output(0).shape, |index| {
             let first_channel = index[1] / out_per_group * in_per_group;
             let mut pixel = PerAxis::from_iter(index.iter().copied());
             let mut tap = pixel.clone();
@@ -41,10 +44,11 @@ pub fn conv(conv: &Conv, layouts: &Layouts) -> Routine {
                 (index[1], 0)
             };
             let product = |pixel: &[usize], tap: &[usize], length| {
-                input.line(pixel, 1).dot(&weights.line(tap, usize::from(!is_transposed)), length)
+                let filter = weights.line(tap, usize::from(!is_transposed));
+                input.line(pixel, 1).dot(&filter, length, call.buffers.interrupt)
             };
             let mut sum = product(&[], &[], 0);
-            for_each_index(&weights.shape[2..], |spatial_tap| {
+            call.for_each_index(&weights.shape[2..], |spatial_tap| {
                 for (axis, window) in axes.iter().enumerate() {
                     let Some(at) = source(window, index[axis + 2], spatial_tap[axis]) else {
                         return;
@@ -77,15 +81,17 @@ pub fn attention(scale: f32, layouts: &Layouts) -> Routine {
     let routine = Routine::new(move |call| {
         let ([queries, keys, values], output) =
             ([0, 1, 2].map(|at| call.operand(at)), call.output(0));
-        for_each_index(&output.shape[..columns], |row| {
+        call.for_each_index(&output.shape[..columns], |row| {
             let mut index = PerAxis::from_iter(row.iter().copied().chain([0]));
             let mask = (call.operands.len() > 3).then(|| call.operand(3).line(row, columns));
             let mut highest = f64::NEG_INFINITY;
-            for key in 0..length {
+            for key in call.steps(0..length) {
                 index[rows] = key;
-                let product = queries
-                    .line(row, columns)
-                    .dot(&keys.line(&index, columns), keys.shape[columns]);
+                let product = queries.line(row, columns).dot(
+                    &keys.line(&index, columns),
+                    keys.shape[columns],
+                    call.buffers.interrupt,
+                );
                 let score = product.to_f64() * f64::from(scale)
                     + mask.map_or(0.0, |mask| mask.get(key).to_f64());
                 // A large mask must absorb the score here as it does in the operands' own type.
@@ -93,13 +99,15 @@ pub fn attention(scale: f32, layouts: &Layouts) -> Routine {
                 call.remember(key, score);
                 highest = highest.max(score);
             }
-            (0..length).for_each(|key| call.remember(key, libm::exp(call.recall(key) - highest)));
-            let total: f64 = (0..length).map(|key| call.recall(key)).sum();
-            for column in 0..output.shape[columns] {
+            call.steps(0..length)
+                .for_each(|key| call.remember(key, libm::exp(call.recall(key) - highest)));
+            let total: f64 = call.steps(0..length).map(|key| call.recall(key)).sum();
+            for column in call.steps(0..output.shape[columns]) {
                 (index[rows], index[columns]) = (0, column);
                 let values = values.line(&index, rows);
-                let terms =
-                    (0..length).map(|key| call.recall(key) / total * values.get(key).to_f64());
+                let terms = call
+                    .steps(0..length)
+                    .map(|key| call.recall(key) / total * values.get(key).to_f64());
                 output.line(row, columns).set(column, terms.sum::<f64>());
             }
         });

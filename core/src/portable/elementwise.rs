@@ -1,12 +1,5 @@
-use super::{
-    Routine,
-    call::{Elements, for_each_line_pair},
-};
-use crate::{
-    device::Layouts,
-    primitive::Expr,
-    tensor::{coalesce, for_each_index},
-};
+use super::{Routine, call::Elements};
+use crate::{device::Layouts, primitive::Expr, tensor::coalesce};
 
 pub fn copy(layouts: &Layouts) -> Routine {
     let mut pair = [layouts.operands[0].clone(), layouts.outputs[0].clone()];
@@ -14,7 +7,7 @@ pub fn copy(layouts: &Layouts) -> Routine {
     Routine::new(move |call| {
         let from = Elements { layout: &pair[0], ..call.operand(0) };
         let to = Elements { layout: &pair[1], ..call.output(0) };
-        for_each_line_pair(from, to, |from, to, length| to.copy_from(&from, length));
+        call.for_each_line_pair([from, to], |from, to, length| to.copy_from(&from, length));
     })
 }
 
@@ -26,7 +19,7 @@ pub fn map(expr: &Expr, layouts: &Layouts) -> Routine {
         let output = Elements { layout: &coalesced[0], ..call.output(0) };
         let operand =
             |input: usize| Elements { layout: &coalesced[input + 1], ..call.operand(input) };
-        for_each_index(&output.shape, |index| {
+        call.for_each_index(&output.shape, |index| {
             output.set_at(index, expr.evaluate(|input| operand(input).at(index)));
         });
     })
@@ -35,6 +28,6 @@ pub fn map(expr: &Expr, layouts: &Layouts) -> Routine {
 pub fn iota() -> Routine {
     Routine::new(|call| {
         let output = call.output(0);
-        (0..output.count()).for_each(|at| output.set_at(&[at], at as u64));
+        call.steps(0..output.count()).for_each(|at| output.set_at(&[at], at as u64));
     })
 }

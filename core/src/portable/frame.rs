@@ -22,9 +22,9 @@ pub fn frame(frame: Frame) -> Routine {
                 .map(|next| corner[axis] + (centre / twice_fitted + next).min(sides[axis] - 1));
             Some((pair, (centre % twice_fitted) as f32 / twice_fitted as f32))
         };
-        for y in 0..frame.size[1] {
+        for y in call.steps(0..frame.size[1]) {
             let rows = taps(1, y);
-            for x in 0..frame.size[0] {
+            for x in call.steps(0..frame.size[0]) {
                 let colour = match rows.zip(taps(0, x)) {
                     Some(((rows, down), (columns, across))) => blend(
                         rows.map(|row| blend(columns.map(|column| read(row, column)), across)),

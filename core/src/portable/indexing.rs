@@ -2,21 +2,21 @@
 
 use super::{
     Routine,
-    call::{Elements, Line, for_each_line_pair},
+    call::{Call, Elements, Line},
     elementwise,
 };
 use crate::{
     Result,
     device::Layouts,
     primitive::{Binary, Indexing, PadMode, pad_amounts},
-    tensor::{Layout, PerAxis, Scalar, coalesce, for_each_index, resolve_axis, stray_index},
+    tensor::{Layout, PerAxis, Scalar, coalesce, resolve_axis, stray_index},
 };
 
 pub fn pad(mode: PadMode, layouts: &Layouts) -> Result<Routine> {
     let amounts = pad_amounts(layouts.arguments, layouts.operands[0].rank())?;
     Ok(Routine::new(move |call| {
         let (input, fill, output) = (call.operand(0), call.operand(1), call.output(0));
-        for_each_index(&output.shape, |index| {
+        call.for_each_index(&output.shape, |index| {
             let along = |axis: usize| {
                 pad_source(
                     mode,
@@ -52,7 +52,7 @@ pub fn gather(indexing: Indexing, layouts: &Layouts) -> Result<Routine> {
     let pairing =
         Pairing::new(indexing, &layouts.operands[0], &layouts.operands[1], &layouts.outputs[0])?;
     Ok(Routine::fallible(move |call| {
-        pairing.visit(call.operand(0), call.operand(1), call.output(0), |data, output, length| {
+        pairing.visit(call, call.operand(0), call.output(0), |data, output, length| {
             output.copy_from(&data, length);
         })
     }))
@@ -64,14 +64,17 @@ pub fn scatter(indexing: Indexing, combine: Option<Binary>, layouts: &Layouts) -
         Pairing::new(indexing, &layouts.outputs[0], &layouts.operands[1], &layouts.operands[2])?;
     Ok(Routine::fallible(move |call| {
         (copy.body)(call)?;
-        pairing.visit(call.output(0), call.operand(1), call.operand(2), |data, updates, length| {
-            match combine {
+        pairing.visit(
+            call,
+            call.output(0),
+            call.operand(2),
+            |data, updates, length| match combine {
                 Some(op) => {
                     (0..length).for_each(|at| data.set(at, op.apply(data.get(at), updates.get(at))))
                 }
                 None => data.copy_from(&updates, length),
-            }
-        })
+            },
+        )
     }))
 }
 
@@ -106,14 +109,14 @@ impl Pairing {
 
     fn visit(
         &self,
+        call: &Call,
         data: Elements,
-        indices: Elements,
         picks: Elements,
         mut visit: impl FnMut(Line, Line, usize),
     ) -> Result<()> {
-        let mut parts = self.parts.clone();
+        let (indices, mut parts) = (call.operand(1), self.parts.clone());
         let mut outcome = Ok(());
-        for_each_index(&picks.shape[..self.outer_rank], |outer| {
+        call.for_each_index(&picks.shape[..self.outer_rank], |outer| {
             if outcome.is_ok() {
                 outcome = self.address(data, indices, outer).map(|address| {
                     (parts[0].offset, parts[1].offset) =
@@ -122,7 +125,7 @@ impl Pairing {
                         Elements { layout: &parts[0], ..data },
                         Elements { layout: &parts[1], ..picks },
                     );
-                    for_each_line_pair(data, picks, &mut visit);
+                    call.for_each_line_pair([data, picks], &mut visit);
                 });
             }
         });

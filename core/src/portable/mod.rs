@@ -2,7 +2,8 @@
 //!
 //! They are what a bare-metal target runs, what folds constants and evaluates shape arithmetic, and
 //! the oracle that the tuned devices are held against, so they favour being evidently right over
-//! being fast. Depends on `device`.
+//! being fast. Each loop that can be long goes through its `Call`, which ends it once the launch is
+//! interrupted. Depends on `device`.
 
 mod call;
 mod contraction;
@@ -179,11 +180,8 @@ impl Launch for PortableLaunch {
     fn enqueue(&self, _: &mut dyn Queue, buffers: &Buffers) -> Result<()> {
         let PortableKernel { primitive, epilogue } = &*self.kernel;
         let epilogue = epilogue.as_ref().zip(primitive.epilogue_start());
-        (self.routine.body)(&Call {
-            operands: &self.operands,
-            outputs: &self.outputs,
-            buffers,
-            epilogue,
-        })
+        let call = Call { operands: &self.operands, outputs: &self.outputs, buffers, epilogue };
+        let outcome = (self.routine.body)(&call);
+        buffers.interrupt.outcome().and(outcome)
     }
 }

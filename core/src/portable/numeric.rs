@@ -3,12 +3,7 @@
 use core::f64::consts::TAU;
 
 use super::{Routine, call::Call};
-use crate::{
-    Result,
-    device::Layouts,
-    primitive::Binary,
-    tensor::{for_each_index, resolve_axis},
-};
+use crate::{Result, device::Layouts, primitive::Binary, tensor::resolve_axis};
 
 pub fn cumulate(op: Binary, exclusive: bool, reverse: bool, layouts: &Layouts) -> Result<Routine> {
     let mut starts = layouts.operands[0].shape.clone();
@@ -16,10 +11,10 @@ pub fn cumulate(op: Binary, exclusive: bool, reverse: bool, layouts: &Layouts) -
     let length = core::mem::replace(&mut starts[axis], 1);
     let identity = layouts.operands[0].dtype.round(u8::from(op == Binary::Mul).into());
     Ok(Routine::new(move |call| {
-        for_each_index(&starts, |start| {
+        call.for_each_index(&starts, |start| {
             let [input, output] = [call.operand(0), call.output(0)].map(|x| x.line(start, axis));
             let mut before = identity;
-            for at in (0..length).map(|at| if reverse { length - 1 - at } else { at }) {
+            for at in call.steps(0..length).map(|at| if reverse { length - 1 - at } else { at }) {
                 let after = op.apply(before, input.get(at));
                 output.set(at, if exclusive { before } else { after });
                 before = after;
@@ -51,24 +46,25 @@ pub fn fourier(layouts: &Layouts) -> Routine {
     let length = layouts.operands[0].shape[axis];
     let routine = Routine::new(move |call| {
         let [roots, first, second] = [0, 1, 2].map(|at| Complexes { call, start: at * length });
-        for at in 0..length {
+        for at in call.steps(0..length) {
             let (sine, cosine) = libm::sincos(-TAU * at as f64 / length as f64);
             roots.set(at, [cosine, sine]);
         }
-        for_each_index(&call.operand(0).shape[..axis], |outer| {
+        call.for_each_index(&call.operand(0).shape[..axis], |outer| {
             let [input, output] = [call.operand(0), call.output(0)].map(|x| x.line(outer, axis));
             let (mut from, mut to) = (first, second);
-            for at in 0..length {
+            for at in call.steps(0..length) {
                 let parts = input.across(at, axis + 1);
                 from.set(at, [0, 1].map(|part| parts.get(part).to_f64()));
             }
             let mut done = 1;
-            while let Some(radix) = (2..=length / done).find(|n| (length / done).is_multiple_of(*n))
+            while let Some(radix) =
+                call.steps(2..=length / done).find(|n| (length / done).is_multiple_of(*n))
             {
                 merge_transforms([from, to, roots], length, done, radix);
                 (from, to, done) = (to, from, done * radix);
             }
-            for at in 0..length {
+            for at in call.steps(0..length) {
                 (0..2).for_each(|part| output.across(at, axis + 1).set(part, from.get(at)[part]));
             }
         });
@@ -78,11 +74,11 @@ pub fn fourier(layouts: &Layouts) -> Routine {
 
 /// Merges interleaved transforms of size `done` into fewer that are `radix` times as long.
 fn merge_transforms([from, to, roots]: [Complexes; 3], length: usize, done: usize, radix: usize) {
-    let count = length / (done * radix);
-    for frequency in 0..done * radix {
-        for transform in 0..count {
+    let (call, count) = (from.call, length / (done * radix));
+    for frequency in call.steps(0..done * radix) {
+        for transform in call.steps(0..count) {
             let (mut sum, mut root) = ([0.0; 2], 0);
-            for part in 0..radix {
+            for part in call.steps(0..radix) {
                 let [a, b] = from.get((frequency % done * radix + part) * count + transform);
                 let [c, d] = roots.get(root);
                 sum = [sum[0] + a * c - b * d, sum[1] + a * d + b * c];
@@ -100,24 +96,24 @@ pub fn determinant(layouts: &Layouts) -> Routine {
     let routine = Routine::new(move |call| {
         let get = |row: usize, column: usize| call.recall(row * size + column);
         let set = |row: usize, column: usize, value| call.remember(row * size + column, value);
-        for_each_index(&call.output(0).shape, |outer| {
+        call.for_each_index(&call.output(0).shape, |outer| {
             let rows = call.operand(0).line(outer, axis);
-            for_each_index(&[size, size], |at| {
+            call.for_each_index(&[size, size], |at| {
                 set(at[0], at[1], rows.across(at[0], axis + 1).get(at[1]).to_f64())
             });
             let mut product = 1.0;
-            for step in 0..size {
+            for step in call.steps(0..size) {
                 let larger = |a, b| if get(b, step).abs() > get(a, step).abs() { b } else { a };
                 let pivot = (step..size).fold(step, larger);
-                for column in step..size {
+                for column in call.steps(step..size) {
                     let displaced = get(step, column);
                     set(step, column, get(pivot, column));
                     set(pivot, column, displaced);
                 }
                 product *= if pivot == step { get(step, step) } else { -get(step, step) };
-                for row in (step + 1..size).filter(|&row| get(row, step) != 0.0) {
+                for row in call.steps(step + 1..size).filter(|&row| get(row, step) != 0.0) {
                     let factor = get(row, step) / get(step, step);
-                    for column in step..size {
+                    for column in call.steps(step..size) {
                         set(row, column, get(row, column) - factor * get(step, column));
                     }
                 }

@@ -4,21 +4,21 @@ use super::Routine;
 use crate::{
     device::Layouts,
     primitive::{AxisWindow, Binary, Pool, PoolOp},
-    tensor::{PerAxis, Scalar, for_each_index},
+    tensor::{PerAxis, Scalar},
 };
 
 pub fn pool(pool: &Pool, layouts: &Layouts) -> Routine {
     let (op, axes) = (pool.op, pool.axes(&layouts.operands[0].shape, &layouts.outputs[0].shape));
     Routine::new(move |call| {
         let (input, output) = (call.operand(0), call.output(0));
-        for_each_index(&output.shape, |index| {
+        call.for_each_index(&output.shape, |index| {
             let windows = || axes.iter().zip(index[2..].iter().copied());
             let inside: PerAxis<_> =
                 windows().map(|(axis, at)| taps(axis, at, 0..axis.input as isize)).collect();
             let counts: PerAxis<_> = inside.iter().map(Range::len).collect();
             let mut pixel = PerAxis::from_iter(index.iter().copied());
             let (mut sum, mut largest) = (0.0, None::<(Scalar, usize)>);
-            for_each_index(&counts, |tap| {
+            call.for_each_index(&counts, |tap| {
                 let mut place = 0;
                 for (number, (axis, at)) in windows().enumerate() {
                     pixel[number + 2] = axis.tap(at, inside[number].start + tap[number]) as usize;

@@ -21,6 +21,7 @@ pub fn nonce() -> Routine {
 pub fn random(distribution: Distribution) -> Routine {
     Routine::new(move |call| {
         let (key, output) = (call.operand(0).at(&[]).to_u64(), call.output(0));
-        (0..output.count()).for_each(|at| output.set(at, distribution.draw(key, at as u64)));
+        call.steps(0..output.count())
+            .for_each(|at| output.set(at, distribution.draw(key, at as u64)));
     })
 }

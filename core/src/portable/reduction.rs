@@ -1,17 +1,35 @@
 //! Kernels that take statistics over some axes.
 
-use super::{Routine, call::Elements};
+use super::{
+    Routine,
+    call::{Call, Elements},
+};
 use crate::{
     Result,
     device::Layouts,
     primitive::{Binary, ReduceOp, reduced_axes},
-    tensor::{DType, Layout, PerAxis, Scalar, for_each_index, for_each_offset, resolve_axis},
+    tensor::{DType, Layout, PerAxis, Scalar, coalesce, resolve_axis},
 };
 
-/// Visits the elements of `tensor` that `pattern` reaches from position `start`.
-fn for_each_from(tensor: Elements, pattern: &Layout, start: usize, mut visit: impl FnMut(Scalar)) {
+/// Visits the elements of the operand that `pattern`, which has an axis, reaches from `start`.
+fn for_each_from(call: &Call, pattern: &Layout, start: usize, mut visit: impl FnMut(Scalar)) {
     let pattern = Layout { offset: start, ..pattern.clone() };
-    for_each_offset(&pattern, |position| visit(tensor.get(position)));
+    let (elements, axis) = (Elements { layout: &pattern, ..call.operand(0) }, pattern.rank() - 1);
+    // The other axes of an empty tensor may be of any size.
+    if pattern.count() > 0 {
+        call.for_each_index(&pattern.shape[..axis], |index| {
+            let line = elements.line(index, axis);
+            call.steps(0..pattern.shape[axis]).for_each(|at| visit(line.get(at)));
+        });
+    }
+}
+
+/// The part of `layout` along `axes`, over the fewest axes.
+fn along(layout: &Layout, axes: &[usize]) -> Layout {
+    let mut part = [layout.permuted(axes)];
+    coalesce(&mut part);
+    let [part] = part;
+    part
 }
 
 pub fn reduce(op: ReduceOp, keep_axes: bool, layouts: &Layouts) -> Result<Routine> {
@@ -20,18 +38,16 @@ pub fn reduce(op: ReduceOp, keep_axes: bool, layouts: &Layouts) -> Result<Routin
     let axes = |reduced| {
         (0..input.rank()).filter(|&axis| is_reduced[axis] == reduced).collect::<PerAxis<_>>()
     };
-    let (kept, reduced) = (input.permuted(&axes(false)), input.permuted(&axes(true)));
+    let (kept, reduced) = (input.permuted(&axes(false)), along(input, &axes(true)));
     let output = if keep_axes {
         layouts.outputs[0].permuted(&axes(false))
     } else {
         layouts.outputs[0].clone()
     };
     Ok(Routine::new(move |call| {
-        for_each_index(&kept.shape, |index| {
+        call.for_each_index(&kept.shape, |index| {
             let mut reducer = Reducer::new(op, kept.dtype);
-            for_each_from(call.operand(0), &reduced, kept.position(index), |value| {
-                reducer.add(value)
-            });
+            for_each_from(call, &reduced, kept.position(index), |value| reducer.add(value));
             call.output(0).set(output.position(index), reducer.finish());
         });
     }))
@@ -90,20 +106,20 @@ impl Reducer {
 pub fn normalize(axis: i64, epsilon: f32, center: bool, layouts: &Layouts) -> Result<Routine> {
     let input = &layouts.operands[0];
     let axis = resolve_axis(axis, input.rank())?;
-    let group = input.permuted(&(axis..input.rank()).collect::<PerAxis<_>>());
+    let group = along(input, &(axis..input.rank()).collect::<PerAxis<_>>());
     Ok(Routine::new(move |call| {
         let input = call.operand(0);
-        for_each_index(&input.shape[..axis], |outer| {
+        call.for_each_index(&input.shape[..axis], |outer| {
             let mean_of = |term: &dyn Fn(f64) -> f64| {
                 let mut sum = 0.0;
-                for_each_from(input, &group, input.position(outer), |value| {
+                for_each_from(call, &group, input.position(outer), |value| {
                     sum += term(value.to_f64())
                 });
                 sum / group.count() as f64
             };
             let mean = if center { mean_of(&|x| x) } else { 0.0 };
             let deviation = libm::sqrt(mean_of(&|x| (x - mean) * (x - mean)) + f64::from(epsilon));
-            for_each_index(&group.shape, |inner| {
+            call.for_each_index(&input.shape[axis..], |inner| {
                 let index: PerAxis<_> = outer.iter().chain(inner).copied().collect();
                 call.store(&index, ((input.at(&index).to_f64() - mean) / deviation).into());
             });
@@ -116,10 +132,10 @@ pub fn softmax(axis: i64, log: bool, layouts: &Layouts) -> Result<Routine> {
     let axis = resolve_axis(axis, starts.len())?;
     let length = core::mem::replace(&mut starts[axis], 1);
     Ok(Routine::new(move |call| {
-        for_each_index(&starts, |start| {
+        call.for_each_index(&starts, |start| {
             let (input, output) =
                 (call.operand(0).line(start, axis), call.output(0).line(start, axis));
-            let values = || (0..length).map(|at| input.get(at).to_f64());
+            let values = || call.steps(0..length).map(|at| input.get(at).to_f64());
             let highest = values().fold(f64::NEG_INFINITY, f64::max);
             let log_total = libm::log(values().map(|x| libm::exp(x - highest)).sum());
             for (at, x) in values().enumerate() {

@@ -1,12 +1,15 @@
 //! Kernels that read a tensor between its elements.
 
-use super::{Routine, call::Elements};
+use super::{
+    Routine,
+    call::{Call, Elements},
+};
 use crate::{
     Result,
     device::Layouts,
     ensure,
     primitive::{Alignment, BinSide, Filter, GridSample, RegionOp, RegionPool, Resize},
-    tensor::{PerAxis, for_each_index},
+    tensor::PerAxis,
 };
 
 /// Where one axis is read.
@@ -18,6 +21,7 @@ struct Probe {
 
 /// Weighs the neighbours of a place, one axis at a time.
 struct Interpolator<'a> {
+    call: &'a Call<'a>,
     input: Elements<'a>,
     filter: Filter,
     /// The element that stands for a tap along an axis of some size, if any does.
@@ -48,7 +52,7 @@ impl Interpolator<'_> {
             return self.input.get(start).to_f64();
         };
         let (mut sum, mut total) = (0.0, 0.0);
-        for tap in self.filter.taps(place, widening) {
+        for tap in self.call.steps(self.filter.taps(place, widening)) {
             let weight = self.filter.weight((tap as f64 - f64::from(place)) / f64::from(widening));
             match self.step(start, axis, tap) {
                 Some(position) => sum += weight * self.value(position, rest),
@@ -73,10 +77,10 @@ pub fn resize(resize: &Resize, layouts: &Layouts) -> Result<Routine> {
             let clamped = tap.clamp(0, size as i64 - 1);
             (clamped == tap || !skips_missing).then_some(clamped as usize)
         };
-        let interpolator = Interpolator { input, filter, element: &element, skips_missing };
+        let interpolator = Interpolator { call, input, filter, element: &element, skips_missing };
         let is_inside =
             |probe: &Probe| (0.0..=input.shape[probe.axis] as f32 - 1.0).contains(&probe.place);
-        for_each_index(&output.shape, |index| {
+        call.for_each_index(&output.shape, |index| {
             let mut origin: PerAxis<usize> = index.iter().copied().collect();
             let mut probes = PerAxis::new();
             for &axis in &resized {
@@ -98,10 +102,15 @@ pub fn grid_sample(sample: GridSample) -> Routine {
     Routine::new(move |call| {
         let (input, grid, output) = (call.operand(0), call.operand(1), call.output(0));
         let element = |tap, size| sample.element(tap, size);
-        let interpolator =
-            Interpolator { input, filter: sample.filter, element: &element, skips_missing: false };
+        let interpolator = Interpolator {
+            call,
+            input,
+            filter: sample.filter,
+            element: &element,
+            skips_missing: false,
+        };
         let rank = input.rank();
-        for_each_index(&output.shape, |index| {
+        call.for_each_index(&output.shape, |index| {
             let point: PerAxis<_> = index[..1].iter().chain(&index[2..]).copied().collect();
             let coordinates = grid.line(&point, rank - 1);
             let probe = |axis: usize| {
@@ -120,21 +129,21 @@ pub fn grid_sample(sample: GridSample) -> Routine {
 pub fn region_pool(pool: RegionPool) -> Routine {
     Routine::fallible(move |call| {
         let (image, output) = (call.operand(0), call.output(0));
-        for region in 0..output.shape[0] {
+        for region in call.steps(0..output.shape[0]) {
             let (owner, batch) = (call.operand(2).at(&[region]).to_i64(), image.shape[0]);
             let exists = (0..batch as i64).contains(&owner);
             ensure!(exists, BadInput, "region {region} is in image {owner} of {batch}");
             let corners = [0, 1, 2, 3].map(|at| call.operand(1).at(&[region, at]).to_f64() as f32);
-            for_each_index(&output.shape[1..], |index| {
+            call.for_each_index(&output.shape[1..], |index| {
                 let sides = pool.bin(corners, [index[1], index[2]]);
                 let pixel = |y, x| image.at(&[owner as usize, index[0], y, x]).to_f64();
                 let sizes = [image.shape[2], image.shape[3]];
                 let value = match pool.op {
-                    RegionOp::Align { max, .. } => align(sides, sizes, max, pixel),
+                    RegionOp::Align { max, .. } => align(call, sides, sizes, max, pixel),
                     RegionOp::Max => {
                         let [rows, columns] = [0, 1].map(|axis| sides[axis].touched(sizes[axis]));
-                        let row = |y| columns.clone().map(move |x| pixel(y, x));
-                        rows.flat_map(row).reduce(f64::max).unwrap_or(0.0)
+                        let row = |y| call.steps(columns.clone()).map(move |x| pixel(y, x));
+                        call.steps(rows).flat_map(row).reduce(f64::max).unwrap_or(0.0)
                     }
                 };
                 output.set_at(&[region, index[0], index[1], index[2]], value);
@@ -145,6 +154,7 @@ pub fn region_pool(pool: RegionPool) -> Routine {
 }
 
 fn align(
+    call: &Call,
     sides: [BinSide; 2],
     sizes: [usize; 2],
     max: bool,
@@ -153,7 +163,7 @@ fn align(
     let [rows, columns] = [0, 1].map(|axis| sides[axis].samples(sizes[axis]));
     let count = (rows.len() * columns.len()).max(1);
     let points = rows.flat_map(|row| columns.clone().map(move |column| row.zip(column)));
-    let terms = points.flat_map(|point| {
+    let terms = call.steps(points).flat_map(|point| {
         point.map_or([0.0; 4], |(rows, columns)| {
             core::array::from_fn(|corner| {
                 let ((y, y_weight), (x, x_weight)) = (rows[corner / 2], columns[corner % 2]);

@@ -2,39 +2,42 @@
 
 use core::cmp::Ordering;
 
-use super::{Routine, call::Line};
+use super::{
+    Routine,
+    call::{Call, Line},
+};
 use crate::{
     Result,
     device::Layouts,
-    memory::Buffer,
-    tensor::{Scalar, for_each_index, resolve_axis},
+    tensor::{Scalar, resolve_axis},
 };
 
 /// Gives positions along a line from the best element on, the earlier of equals first. It is a
 /// binary heap in the workspace, so only the positions that are taken pay for being sorted.
 struct Ranking<'a> {
+    call: &'a Call<'a>,
     line: Line<'a>,
     largest: bool,
-    heap: Buffer<'a>,
     length: usize,
 }
 
 impl<'a> Ranking<'a> {
     fn new(
+        call: &'a Call<'a>,
         line: Line<'a>,
         largest: bool,
         candidates: impl Iterator<Item = usize>,
-        heap: Buffer<'a>,
     ) -> Self {
+        let heap = call.buffers.workspace;
         let length =
             candidates.enumerate().map(|(slot, at)| heap.write(slot, at.to_ne_bytes())).count();
-        let ranking = Self { line, largest, heap, length };
-        (0..length / 2).rev().for_each(|slot| ranking.sink(slot, ranking.slot(slot)));
+        let ranking = Self { call, line, largest, length };
+        call.steps((0..length / 2).rev()).for_each(|slot| ranking.sink(slot, ranking.slot(slot)));
         ranking
     }
 
     fn slot(&self, slot: usize) -> usize {
-        usize::from_ne_bytes(self.heap.read(slot))
+        usize::from_ne_bytes(self.call.buffers.workspace.read(slot))
     }
 
     fn precedes(&self, a: usize, b: usize) -> bool {
@@ -44,14 +47,15 @@ impl<'a> Ranking<'a> {
 
     /// Puts `position` in `slot` or as far below it as it belongs.
     fn sink(&self, mut slot: usize, position: usize) {
+        let heap = self.call.buffers.workspace;
         loop {
             let children = (2 * slot + 1..self.length).take(2).map(|at| (at, self.slot(at)));
             match children.reduce(|a, b| if self.precedes(a.1, b.1) { a } else { b }) {
                 Some((child, better)) if self.precedes(better, position) => {
-                    self.heap.write(slot, better.to_ne_bytes());
+                    heap.write(slot, better.to_ne_bytes());
                     slot = child;
                 }
-                _ => return self.heap.write(slot, position.to_ne_bytes()),
+                _ => return heap.write(slot, position.to_ne_bytes()),
             }
         }
     }
@@ -78,11 +82,11 @@ pub fn top_k(axis: i64, largest: bool, layouts: &Layouts) -> Result<Routine> {
     let axis = resolve_axis(axis, starts.len())?;
     let length = core::mem::replace(&mut starts[axis], 1);
     let routine = Routine::new(move |call| {
-        for_each_index(&starts, |start| {
+        call.for_each_index(&starts, |start| {
             let input = call.operand(0).line(start, axis);
             let [values, positions] = [0, 1].map(|output| call.output(output).line(start, axis));
-            let ranking = Ranking::new(input, largest, 0..length, call.buffers.workspace);
-            for (rank, at) in ranking.take(call.output(0).shape[axis]).enumerate() {
+            let ranking = Ranking::new(call, input, largest, call.steps(0..length));
+            for (rank, at) in call.steps(ranking).take(call.output(0).shape[axis]).enumerate() {
                 let bits = input.elements.bits(input.position(at));
                 values.elements.set_bits(values.position(rank), bits);
                 positions.set(rank, at as u64);
@@ -96,9 +100,9 @@ pub fn non_zero() -> Routine {
     Routine::new(|call| {
         let (flags, positions) = (call.operand(0).line(&[], 0), call.output(0).line(&[], 0));
         let length = flags.elements.count();
-        let found = (0..length).filter(|&at| flags.get(at).is_true());
+        let found = call.steps(0..length).filter(|&at| flags.get(at).is_true());
         let count = found.enumerate().map(|(slot, at)| positions.set(slot, at as u64)).count();
-        (count..length).for_each(|slot| positions.set(slot, 0));
+        call.steps(count..length).for_each(|slot| positions.set(slot, 0));
         call.output(1).set_at(&[], count as u64);
     })
 }
@@ -108,16 +112,17 @@ pub fn suppress(layouts: &Layouts) -> Routine {
     let routine = Routine::new(move |call| {
         let output = call.output(0);
         let [most_overlap, least_score] = [2, 3].map(|at| call.operand(at).at(&[]).to_f64());
-        for_each_index(&output.shape[..2], |class| {
+        call.for_each_index(&output.shape[..2], |class| {
             let (scores, kept) = (call.operand(1).line(class, 2), output.line(class, 2));
             let bounds = |at: usize| Bounds::new(call.operand(0).line(&[class[0], at], 2));
-            let candidates = (0..count).filter(|&at| scores.get(at).to_f64() > least_score);
-            let mut ranking = Ranking::new(scores, true, candidates, call.buffers.workspace);
-            for slot in 0..output.shape[2] {
+            let candidates =
+                call.steps(0..count).filter(|&at| scores.get(at).to_f64() > least_score);
+            let mut ranking = call.steps(Ranking::new(call, scores, true, candidates));
+            for slot in call.steps(0..output.shape[2]) {
                 let stands_alone = |&at: &usize| {
                     let candidate = bounds(at);
                     let mut earlier =
-                        (0..slot).map(|slot| bounds(kept.get(slot).to_u64() as usize));
+                        call.steps(0..slot).map(|slot| bounds(kept.get(slot).to_u64() as usize));
                     !earlier.any(|other| f64::from(candidate.overlap(&other)) > most_overlap)
                 };
                 kept.set(slot, ranking.find(stands_alone).map_or(-1, |at| at as i64));

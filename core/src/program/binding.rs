@@ -213,7 +213,11 @@ impl Executor<'_, '_> {
         }
         let demand = (BlockName::slot(value, device), layout.dense_bytes());
         memory.provide([demand].into_iter(), queues)?;
-        queues.copy((input.buffer, device), (memory.elements(value, device, Loans::NONE), device))
+        queues.copy(
+            (input.buffer, device),
+            (memory.elements(value, device, Loans::NONE), device),
+            self.interrupt,
+        )
     }
 
     /// Has `value`, which is about to be written on `device`, go straight to the caller if it can.
@@ -245,6 +249,7 @@ impl Executor<'_, '_> {
             queues.copy(
                 (memory.elements(value, home, loans), home),
                 (target.buffer.part(0, needed), program.device_of(target)),
+                self.interrupt,
             )?;
         }
         Ok(())

@@ -11,7 +11,7 @@ use super::{
     targets::Targets,
 };
 use crate::{
-    Result, ensure, error,
+    Interrupt, Result, ensure, error,
     graph::Value,
     model::Port,
     tensor::{Bytes, DType, Layout, Shape, Tensor, TensorRef, zeroed_bytes},
@@ -46,7 +46,8 @@ pub struct RunOptions<'a> {
     pub inputs_unchanged: bool,
     /// Is told of each step, which then runs alone.
     pub observer: Option<&'a mut dyn Observer>,
-    /// Is polled between steps; an error from it ends the run.
+    /// Is polled on the calling thread: between steps, many times a millisecond during those on the
+    /// host, and at the end. An error from it ends the run.
     pub interrupt: Option<&'a dyn Fn() -> Result<()>>,
 }
 
@@ -109,11 +110,15 @@ impl Context {
         self.check_usable()?;
         self.program.check_loans(loans, &mut self.state.targets)?;
         let is_captured = self.state.queues.of(0).is_captured()?;
+        let (program, interrupt) = (&*self.program, &Interrupt::new(options.interrupt));
         let mut outcome =
-            Executor { program: &self.program, state: &mut self.state, loans, options, trips: 0 }
-                .run();
+            Executor { program, state: &mut self.state, loans, options, interrupt, trips: 0 }.run();
         if !is_captured && (waits || outcome.is_err()) {
             outcome = outcome.and(self.state.queues.wait());
+        }
+        // Work that was only enqueued goes on, so the caller must not take it to have ended.
+        if waits {
+            outcome = outcome.and_then(|()| interrupt.check());
         }
         outcome.inspect(|()| self.has_outputs = true)
     }
@@ -167,7 +172,7 @@ impl Context {
         let (expected, found) = (memory.slot(value).layout.dense_bytes(), target.len());
         ensure!(found == expected, BadInput, "output {name:?} takes {expected} bytes, not {found}");
         let source = memory.block(BlockName::slot(value, device)).part(0, expected);
-        queues.copy((source, device), (target, target_device))?;
+        queues.copy((source, device), (target, target_device), &Interrupt::default())?;
         if target.is_on_host() { Ok(()) } else { queues.wait() }
     }
 

@@ -39,7 +39,7 @@ impl Executor<'_, '_> {
             if !self.read_scalar(condition)?.is_true() {
                 break;
             }
-            self.options.interrupt.map_or(Ok(()), |interrupt| interrupt())?;
+            self.interrupt.check()?;
             self.trips = self.trips.saturating_add(1);
             self.program.limits.check_trips(self.trips)?;
             self.write_integer(body.inputs[0], trip)?;
@@ -82,7 +82,7 @@ impl Executor<'_, '_> {
             self.redefine(target, &layout, device)?;
             let State { memory, queues, .. } = &mut *self.state;
             let side = |value| (memory.elements(value, device, self.loans), device);
-            queues.copy(side(source), side(target))?;
+            queues.copy(side(source), side(target), self.interrupt)?;
         }
         Ok(())
     }
@@ -107,9 +107,16 @@ impl Executor<'_, '_> {
         let layout = Layout::dense(added.dtype, Shape::new(&sizes)?);
         self.program.limits.check_tensor("a stack of results", layout.dense_bytes())?;
         let (from, to) = (memory.home(slice), memory.home(if trips == 0 { slice } else { stack }));
-        memory.extend(BlockName::slot(stack, to), kept + length, kept, self.program, queues)?;
+        memory.extend(
+            BlockName::slot(stack, to),
+            kept + length,
+            kept,
+            self.program,
+            queues,
+            self.interrupt,
+        )?;
         memory.define(stack, &layout, to);
         let target = memory.elements(stack, to, Loans::NONE).part(kept, length);
-        queues.copy((memory.elements(slice, from, self.loans), from), (target, to))
+        queues.copy((memory.elements(slice, from, self.loans), from), (target, to), self.interrupt)
     }
 }

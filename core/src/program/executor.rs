@@ -12,7 +12,7 @@ use super::{
     whereabouts::Given,
 };
 use crate::{
-    Result,
+    Interrupt, Result,
     device::{Buffers, MAX_OPERANDS, Queue},
     graph::Value,
     memory::Buffer,
@@ -20,12 +20,17 @@ use crate::{
     tensor::{Bytes, Layout, Tensor, zeroed_bytes},
 };
 
+/// The rough cycles of a stage that launches nothing.
+const STAGE_CYCLES: usize = 1_000;
+
 /// One run in progress.
 pub(super) struct Executor<'a, 'o> {
     pub program: &'a Program,
     pub state: &'a mut State,
     pub loans: Loans<'a>,
     pub options: RunOptions<'o>,
+    /// Polls that of the options.
+    pub interrupt: &'a Interrupt<'a>,
     /// Those of all loops so far.
     pub trips: usize,
 }
@@ -41,9 +46,12 @@ impl Executor<'_, '_> {
     }
 
     pub fn routine(&mut self, routine: &Routine) -> Result<()> {
-        routine.stages.iter().try_for_each(|stage| match stage {
-            Stage::Segment(segment) => self.segment(segment),
-            Stage::Control(control) => self.control(control),
+        routine.stages.iter().try_for_each(|stage| {
+            self.interrupt.spend(STAGE_CYCLES)?;
+            match stage {
+                Stage::Segment(segment) => self.segment(segment),
+                Stage::Control(control) => self.control(control),
+            }
         })
     }
 
@@ -54,7 +62,7 @@ impl Executor<'_, '_> {
             let (home, bytes) = (memory.home(value), memory.slot(value).layout.dense_bytes());
             memory.provide([(BlockName::slot(value, device), bytes)].into_iter(), queues)?;
             let side = |device| (memory.elements(value, device, self.loans), device);
-            queues.copy(side(home), side(device))?;
+            queues.copy(side(home), side(device), self.interrupt)?;
             memory.slot_mut(value).is_current[device] = true;
         }
         Ok(())
@@ -66,7 +74,7 @@ impl Executor<'_, '_> {
             self.fetch(import.value, program.host())?;
         }
         let plan = self.state.leaner_if_short(|state| {
-            let plan = state.plan(program, segment, loans)?;
+            let plan = state.plan(program, segment, loans, self.interrupt)?;
             state.provide_for(program, segment, &plan)?;
             Ok(plan)
         })?;
@@ -89,18 +97,13 @@ impl Executor<'_, '_> {
         }
         if memory.literals_of[device].take() != Some(plan.id) {
             let target = memory.block(BlockName::activations(device)).part(0, plan.literals.len());
-            queues.copy((Buffer::from_slice(&plan.literals), program.host()), (target, device))?;
+            let source = Buffer::from_slice(&plan.literals);
+            queues.copy((source, program.host()), (target, device), self.interrupt)?;
         }
         memory.literals_of[device] = Some(plan.id);
 
-        let launcher = Launcher {
-            program,
-            segment,
-            plan: &plan,
-            memory,
-            loans,
-            interrupt: self.options.interrupt,
-        };
+        let launcher =
+            Launcher { program, segment, plan: &plan, memory, loans, interrupt: self.interrupt };
         let queue = queues.of(device);
         match &mut self.options.observer {
             None => queue.replay(plan.id as u64, &mut |queue| {
@@ -119,7 +122,13 @@ impl Executor<'_, '_> {
 
 impl State {
     /// The plan for what is now in the segment's slots.
-    fn plan(&mut self, program: &Program, segment: &Segment, loans: Loans) -> Result<Arc<Plan>> {
+    fn plan(
+        &mut self,
+        program: &Program,
+        segment: &Segment,
+        loans: Loans,
+        interrupt: &Interrupt,
+    ) -> Result<Arc<Plan>> {
         let imports = segment.imports.iter().map(|import| {
             let elements =
                 import.in_key.then(|| self.memory.elements(import.value, program.host(), loans));
@@ -130,7 +139,7 @@ impl State {
             let given = imports.map(|(layout, elements)| {
                 Ok((layout.clone(), elements.map(|from| copied(layout, from)).transpose()?))
             });
-            program.plan(segment, given.collect::<Result<Vec<Given>>>()?, self.lean)
+            program.plan(segment, given.collect::<Result<Vec<Given>>>()?, self.lean, interrupt)
         })
     }
 
@@ -166,19 +175,18 @@ struct Launcher<'a> {
     plan: &'a Plan,
     memory: &'a Memory,
     loans: Loans<'a>,
-    interrupt: Option<&'a dyn Fn() -> Result<()>>,
+    interrupt: &'a Interrupt<'a>,
 }
 
 impl<'a> Launcher<'a> {
     fn launch(&self, action: &Action, queue: &mut dyn Queue) -> Result<()> {
-        self.interrupt.map_or(Ok(()), |interrupt| interrupt())?;
+        self.interrupt.check()?;
         let buffers: heapless::Vec<Buffer, { 2 * MAX_OPERANDS }> =
             action.places.iter().map(|&place| self.buffer(place)).collect();
         let (operands, outputs) = buffers.split_at(action.operand_count);
-        let launched = action.launch.enqueue(
-            queue,
-            &Buffers { operands, outputs, workspace: self.buffer(action.workspace) },
-        );
+        let (workspace, interrupt) = (self.buffer(action.workspace), self.interrupt);
+        let launched =
+            action.launch.enqueue(queue, &Buffers { operands, outputs, workspace, interrupt });
         launched.map_err(|error| error.at(&self.segment.tasks[action.task].node.origin))
     }
 

@@ -13,7 +13,7 @@ use super::{
     whereabouts::Given,
 };
 use crate::{
-    Result, error,
+    Interrupt, Result, error,
     memory::{Buffer, rounded},
     tensor::{Layout, Shape},
 };
@@ -153,7 +153,9 @@ impl Program {
                     (layout, known.as_ref().map(|known| Buffer::from_slice(known.bytes())))
                 }),
             );
-            let plan = segment.plans.get_or_make(&key, || self.plan(segment, given, lean))?;
+            let plan = segment
+                .plans
+                .get_or_make(&key, || self.plan(segment, given, lean, &Interrupt::default()))?;
             let missing = |value| {
                 Some(&slots[&value])
                     .filter(|(_, home)| *home != segment.device)

@@ -13,7 +13,7 @@ use super::{
     whereabouts::{Entry, Given, Located, Whereabouts},
 };
 use crate::{
-    Result,
+    Interrupt, Result,
     device::{Access, Kernel, Layouts},
     error,
     facts::Fact,
@@ -22,12 +22,22 @@ use crate::{
     tensor::{Layout, Order, Shape, Tensor, resolve_axis},
 };
 
+/// The rough cycles of planning a task or a copy.
+const TASK_CYCLES: usize = 10_000;
+
 impl Program {
-    pub(super) fn plan(&self, segment: &Segment, imports: Vec<Given>, lean: bool) -> Result<Plan> {
+    pub(super) fn plan(
+        &self,
+        segment: &Segment,
+        imports: Vec<Given>,
+        lean: bool,
+        interrupt: &Interrupt,
+    ) -> Result<Plan> {
         let mut planner = Planner {
             program: self,
             device: segment.device,
             lean,
+            interrupt,
             task: 0,
             values: Whereabouts::new(segment, imports, &self.weights),
             facts: Vec::new(),
@@ -58,6 +68,7 @@ struct Planner<'a> {
     program: &'a Program,
     device: usize,
     lean: bool,
+    interrupt: &'a Interrupt<'a>,
     task: usize,
     values: Whereabouts<'a>,
     /// The inputs of the task at hand; kept for its memory.
@@ -71,6 +82,7 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     fn add(&mut self, task: &Task) -> Result<()> {
+        self.interrupt.spend(TASK_CYCLES)?;
         let node = &task.node;
         node.inputs.iter().for_each(|&input| self.values.admit_constant(input));
         if let Work::Planned = task.work {
@@ -113,7 +125,11 @@ impl Planner<'_> {
     fn evaluate(&mut self, node: &Node) -> Result<()> {
         let outputs = match node.primitive {
             Primitive::Shape => vec![shape_tensor(&self.values.layout(node.inputs[0]).shape)?],
-            _ => node.evaluate_within(&self.values.known(&node.inputs)?, &mut self.allowance)?,
+            _ => node.evaluate_until(
+                &self.values.known(&node.inputs)?,
+                &mut self.allowance,
+                self.interrupt,
+            )?,
         };
         for (&value, tensor) in node.outputs.iter().zip(outputs) {
             self.program.limits.check_tensor("a result", tensor.layout().dense_bytes())?;
@@ -224,6 +240,7 @@ impl Planner<'_> {
         if from.layout.count() == 0 {
             return Ok(());
         }
+        self.interrupt.spend(TASK_CYCLES)?;
         let size_class = from.layout.dtype.size().ilog2() as usize;
         let kernel = self.program.copiers[self.device][size_class].as_ref();
         let kernel = kernel
@@ -278,8 +295,10 @@ impl Planner<'_> {
         for &value in values {
             self.values.admit_constant(value);
             let Entry { located, known } = self.values.get(value);
-            let (located, known) =
-                (located.clone(), known.as_ref().map(Tensor::to_dense).transpose()?);
+            let (located, known) = (
+                located.clone(),
+                known.as_ref().map(|known| known.to_dense_until(self.interrupt)).transpose()?,
+            );
             let layout = Layout::dense(located.layout.dtype, located.layout.shape.clone());
             let fills = |lease: usize| {
                 located.layout.is_dense() && self.leases[lease].bytes == layout.dense_bytes()

@@ -11,7 +11,7 @@ use super::{
     weights::WeightNeeds,
 };
 use crate::{
-    Limits, Result,
+    Interrupt, Limits, Result,
     device::{Device, Kernel, Step},
     ensure, error,
     facts::Fact,
@@ -199,6 +199,7 @@ impl Preparer<'_> {
             outputs: &self.values.facts(&node.outputs),
             lean: self.options.lean,
             store: self.store,
+            interrupt: &Interrupt::default(),
         };
         let allowed = if self.options.allow_fallback { self.devices } else { &self.devices[..1] };
         for (index, device) in allowed.iter().enumerate() {
@@ -225,6 +226,7 @@ impl Preparer<'_> {
                 outputs: facts,
                 lean: self.options.lean,
                 store: self.store,
+                interrupt: &Interrupt::default(),
             };
             self.copiers[device][size_class] = self.devices[device].prepare(&step)?;
         }

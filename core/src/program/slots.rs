@@ -7,7 +7,7 @@ use super::{
     binding::{Loan, Loans},
 };
 use crate::{
-    ErrorKind, Result,
+    ErrorKind, Interrupt, Result,
     device::Queue,
     graph::Value,
     memory::{Allocation, Buffer, Purpose, Scratch},
@@ -155,14 +155,15 @@ impl Memory {
         kept: usize,
         program: &Program,
         queues: &mut Queues,
+        interrupt: &Interrupt,
     ) -> Result<()> {
         if self.block(name).len() < bytes {
             let arena = program.devices[name.device].arena();
             let grow = |bytes| arena.allocate_within(bytes, Purpose::Activations, usize::MAX);
             let larger = Scratch::new(grow(bytes.max(2 * kept)).or_else(|_| grow(bytes))?);
-            let copied = queues
-                .of(name.device)
-                .copy(self.block(name).part(0, kept), larger.buffer().part(0, kept));
+            let [from, to] =
+                [self.block(name), larger.buffer()].map(|block| (block.part(0, kept), name.device));
+            let copied = queues.copy(from, to, interrupt);
             let position = self.position(name);
             let smaller = core::mem::replace(&mut self.blocks[position], larger);
             let waited = self.before_moving(queues);
@@ -231,11 +232,21 @@ impl Queues {
         &mut self,
         (from, from_device): (Buffer, usize),
         (to, to_device): (Buffer, usize),
+        interrupt: &Interrupt,
     ) -> Result<()> {
         if from.is_empty() {
             return Ok(());
         }
-        let outcome = self.of(from_device.min(to_device)).copy(from, to);
+        let device = from_device.min(to_device);
+        // The last device is the host, whose copies are done on this thread.
+        if device + 1 == self.all.len() {
+            for piece in interrupt.pieces(0..from.len(), 1) {
+                let [from, to] = [from, to].map(|side| side.part(piece.start, piece.len()));
+                self.of(device).copy(from, to)?;
+            }
+            return interrupt.outcome();
+        }
+        let outcome = self.of(device).copy(from, to);
         // A copy waits too, and may have given up.
         if let Some(error) = outcome.as_ref().err().filter(|it| it.kind() == ErrorKind::Deadline) {
             self.stuck = Some(error.clone());

@@ -228,12 +228,20 @@ pub fn coalesce(layouts: &mut [Layout]) {
 /// Visits every index of a tensor with these `sizes`, in row-major sequence.
 #[inline]
 pub fn for_each_index(sizes: &[usize], mut visit: impl FnMut(&[usize])) {
+    try_for_each_index(sizes, |index| {
+        visit(index);
+        Some(())
+    });
+}
+
+/// As [`for_each_index`], until `visit` gives `None`.
+#[inline]
+pub fn try_for_each_index(sizes: &[usize], mut visit: impl FnMut(&[usize]) -> Option<()>) {
     if sizes.contains(&0) {
         return;
     }
     let mut index: PerAxis<usize> = sizes.iter().map(|_| 0).collect();
-    loop {
-        visit(&index);
+    while visit(&index).is_some() {
         let Some(axis) = (0..sizes.len()).rfind(|&axis| index[axis] + 1 < sizes[axis]) else {
             return;
         };

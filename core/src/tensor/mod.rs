@@ -12,5 +12,7 @@ mod shape;
 pub use bytes::{Bytes, Storage, digest, zeroed_bytes};
 pub use dtype::{DType, Element, Scalar};
 pub use host::{Tensor, TensorRef};
-pub use layout::{Layout, Order, Strides, coalesce, for_each_index, for_each_offset};
+pub use layout::{
+    Layout, Order, Strides, coalesce, for_each_index, for_each_offset, try_for_each_index,
+};
 pub use shape::{MAX_RANK, PerAxis, Shape, per_axis, resolve_axis, stray_index};

@@ -99,6 +99,7 @@ impl ProductTest {
             outputs: &[&shaped(output)],
             lean: false,
             store,
+            interrupt: &Default::default(),
         })?;
         device.finish_preparing(store)?;
         kernel.ok_or_else(|| error!(Unsupported, "{} has no kernel for it", device.name()))
@@ -144,6 +145,7 @@ fn multiply(
         operands: &[left_block.buffer(), right_block.buffer()],
         outputs: &[output_block.buffer_mut()],
         workspace: workspace.buffer_mut(),
+        interrupt: &Default::default(),
     };
     launch.enqueue(&mut *queue, &buffers).and(queue.wait())?;
     let mut bytes = vec![0; output.dense_bytes()];

@@ -98,7 +98,8 @@ impl<'a> Bench<'a> {
         let mut found = Held::new(gpu, output.len())?;
         let operands: Vec<_> = operands.iter().map(Allocation::buffer).collect();
         let (outputs, workspace) = (&[output.buffer_mut()], workspace.buffer_mut());
-        let buffers = Buffers { operands: &operands, outputs, workspace };
+        let buffers =
+            Buffers { operands: &operands, outputs, workspace, interrupt: &Default::default() };
 
         // An element that a candidate leaves out must not keep the right answer of an earlier one.
         found.bytes.fill(0xff);

@@ -55,6 +55,7 @@ impl OwnedStep {
             outputs: &[&self.output],
             lean: false,
             store: None,
+            interrupt: &Default::default(),
         })
     }
 }

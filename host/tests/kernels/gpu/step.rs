@@ -137,6 +137,7 @@ impl Trial {
             outputs: &outputs.iter().collect::<Vec<_>>(),
             lean: false,
             store: None,
+            interrupt: &Default::default(),
         };
         device.prepare(&step)?.ok_or_else(|| error!(Unsupported, "the device declined"))
     }
@@ -189,6 +190,7 @@ impl Trial {
             operands: &sources.iter().map(Allocation::buffer).collect::<Vec<_>>(),
             outputs: &targets.iter_mut().map(Allocation::buffer_mut).collect::<Vec<_>>(),
             workspace: workspace.buffer_mut(),
+            interrupt: &Default::default(),
         };
         launch.enqueue(queue.as_mut(), &buffers).and(queue.wait())?;
         let download = |(layout, target): (Layout, &Allocation)| {

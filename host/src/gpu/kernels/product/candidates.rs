@@ -73,7 +73,15 @@ mod tests {
         let weights = Tensor::from_scalars(dtype, shapes[1], ones).unwrap().into();
         let [left, _, output] = all.each_ref().map(|layout| Fact::shaped(dtype, &layout.shape));
         let (inputs, outputs) = (&[&left, &weights], &[&output]);
-        let step = Step { primitive, epilogue: None, inputs, outputs, lean: false, store: None };
+        let step = Step {
+            primitive,
+            epilogue: None,
+            inputs,
+            outputs,
+            lean: false,
+            store: None,
+            interrupt: &Default::default(),
+        };
         let (operands, outputs) = all.split_at(2);
         let layouts = Layouts { operands, arguments: &[], outputs, lean: false };
         let launched = |forced| {
