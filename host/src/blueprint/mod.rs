@@ -23,6 +23,8 @@ pub use store::ModelStore;
 pub struct Blueprint {
     /// With the options that shape the graph applied.
     pub model: pumice_core::model::Model,
+    /// What the precision options among those come to, in words.
+    pub precision: Option<String>,
     options: PrepareOptions,
     /// The file whose tensors `model` has, and which are checked as they are read.
     file: Option<CompiledFile>,
@@ -49,6 +51,7 @@ impl Blueprint {
         }
         Ok(Self {
             model,
+            precision: options.narrowing.describe(device.computes_in_half()),
             options: PrepareOptions {
                 optimize,
                 allow_fallback,

@@ -29,8 +29,10 @@ pub(crate) use source::{Opened, Source, ensure_replaceable, open_for_artefacts};
 #[derive(Clone, Debug)]
 pub struct Model {
     pub(crate) lowered: pumice_core::model::Model,
-    /// `None` for a graph that was built by hand.
+    /// `None` for a graph that was built by hand, or derived from another.
     pub(crate) source: Option<Source>,
+    /// The file whose options, tensors and artefacts it has.
+    compiled: Option<CompiledFile>,
     is_copy: bool,
 }
 
@@ -48,7 +50,8 @@ impl Model {
     pub fn open_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
         let load = pumice_core::model::Model::load_within;
         let (lowered, source) = read(path.as_ref(), options, load)?;
-        Ok(Self { lowered, source: Some(source), is_copy: options.access() == Access::Copy })
+        let (compiled, is_copy) = (source.compiled().cloned(), options.access() == Access::Copy);
+        Ok(Self { lowered, source: Some(source), compiled, is_copy })
     }
 
     /// Loads either from memory, such as a `Vec<u8>` or a `&'static [u8]`, without copying it.
@@ -61,7 +64,8 @@ impl Model {
         let (load, limits) = (pumice_core::model::Model::load_within, options.limits_in_force());
         let (lowered, source) =
             Source::read(Opened::of(Bytes::new(bytes))?, &mut NoExternalData, &limits, load)?;
-        Ok(Self { lowered, source: Some(source), is_copy: false })
+        let compiled = source.compiled().cloned();
+        Ok(Self { lowered, source: Some(source), compiled, is_copy: false })
     }
 
     /// What the file at `path` says of itself, and all in it that is unsupported. This also works
@@ -94,7 +98,7 @@ impl Model {
     }
 
     pub(crate) fn compiled(&self) -> Option<&CompiledFile> {
-        self.source.as_ref()?.compiled()
+        self.compiled.as_ref()
     }
 
     /// `options`, and those that were compiled into the model.
@@ -104,13 +108,17 @@ impl Model {
 
     /// The model with, as its outputs, the tensors whose ranges int8 needs.
     pub fn giving_calibrated_tensors(&self) -> Self {
-        self.lowered.giving_calibrated_tensors().into()
+        self.derived(self.lowered.giving_calibrated_tensors())
     }
 
     /// The model with one more output for each of its layers, after its own; and those layers.
     pub fn giving_layers(&self) -> (Self, Vec<Layer>) {
         let (model, layers) = self.lowered.giving_layers();
-        (model.into(), layers)
+        (self.derived(model), layers)
+    }
+
+    fn derived(&self, lowered: pumice_core::model::Model) -> Self {
+        Self { compiled: self.compiled.clone(), ..lowered.into() }
     }
 
     /// Gives each weight heap memory of its own. That frees the file, and lets a weight go once it is
@@ -139,14 +147,14 @@ impl Model {
         }
         self.compiled().map_or(Ok(()), CompiledFile::check)?;
         let copied = self.compiled().map(|file| file.relocated(|_, bytes| copy_of(bytes)));
-        self.source = copied.transpose()?.map(Source::Compiled);
+        self.compiled = copied.transpose()?;
         Ok(())
     }
 }
 
 impl From<pumice_core::model::Model> for Model {
     fn from(model: pumice_core::model::Model) -> Self {
-        Self { lowered: model, source: None, is_copy: false }
+        Self { lowered: model, source: None, compiled: None, is_copy: false }
     }
 }
 

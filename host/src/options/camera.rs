@@ -14,7 +14,8 @@ use super::{
 impl Options {
     /// Feeds the model's image input from camera frames, pre-processed on the device.
     pub fn camera(self, camera: Camera) -> Self {
-        Self { camera: Some(camera), ..self }
+        let keys = settings(&camera).into_iter().map(|(key, _)| key);
+        Self { camera: Some(camera), ..self }.giving(keys)
     }
 
     /// Stores a `parsed` value in the camera's `field`.

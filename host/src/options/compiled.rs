@@ -4,19 +4,17 @@ use std::path::{Path, PathBuf};
 
 use pumice_core::{Result, compiled::CompiledFile, ensure, error};
 
-use super::{Options, camera};
+use super::{Options, camera, precision};
 use crate::{gpu::Toolchain, system::Access};
 
-/// What a compiled model may set, besides the `frame_*` keys.
-const GRAPH_KEYS: &[&str] = &[
-    "optimize",
-    "fp16_enable",
-    "bf16_enable",
-    "fp8_enable",
-    "int8_enable",
-    "int8_ranges",
-    "keep_f32",
-];
+/// Whether a compiled model keeps `key`. A file has no say in devices, memory or paths.
+pub(super) fn is_kept(key: &str) -> bool {
+    key == "optimize" || precision::KEYS.contains(&key) || is_of_camera(key)
+}
+
+fn is_of_camera(key: &str) -> bool {
+    key.starts_with("frame_")
+}
 
 #[derive(Clone, Debug)]
 pub struct Reuse {
@@ -122,25 +120,36 @@ impl Options {
         settings
     }
 
-    /// These options, and those that were compiled into `file`. They must not contradict each other.
+    /// Notes that `keys` were set, so that a compiled model's values do not take their place.
+    pub(super) fn giving(mut self, keys: impl IntoIterator<Item = &'static str>) -> Self {
+        self.given.extend(keys);
+        self
+    }
+
+    /// These options, and where they are silent those that were compiled into `file`. Its camera
+    /// decides what its inputs are, so that must not be contradicted.
     pub(crate) fn with_those_of(&self, file: &CompiledFile) -> Result<Self> {
-        let (mut merged, own) = (self.clone(), self.graph_settings());
+        let mut merged = self.clone();
+        // In the order of their names, each switch comes before the keys that depend on it.
         for (key, value) in file.options()? {
-            // A file has no say in devices, memory or paths.
-            let shapes_graph = key.starts_with("frame_") || GRAPH_KEYS.contains(&key);
-            let is_known = shapes_graph && Self::keys().any(|known| known == key);
             ensure!(
-                is_known,
+                is_kept(key) && Self::keys().any(|known| known == key),
                 Unsupported,
                 "the compiled model has the option `{key}`, which this release cannot apply"
             );
-            merged.set(key, &value)?;
+            if is_of_camera(key) || !(self.given.contains(key) || merged.narrowing.displaces(key)) {
+                merged.set(key, &value)?;
+            }
         }
-        let kept = merged.graph_settings();
-        match own.iter().find(|setting| !kept.contains(setting)) {
-            Some((key, value)) => Err(error!(
+        let value_of = |options: &Self, key: &str| {
+            let mut settings = options.camera.iter().flat_map(camera::settings);
+            settings.find(|(known, _)| *known == key).map(|(_, value)| value)
+        };
+        match self.given.iter().find(|key| value_of(self, key) != value_of(&merged, key)) {
+            Some(key) => Err(error!(
                 BadOption,
-                "option `{key}` is {value:.200}, but the model was compiled with another value"
+                "option `{key}` cannot be changed: the model was compiled with {:.200}",
+                value_of(&merged, key).unwrap_or_default()
             )),
             None => Ok(merged),
         }

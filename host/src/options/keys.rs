@@ -6,6 +6,7 @@ use pumice_core::{Error, ErrorKind, Result, error, tensor::Shape};
 
 use super::{
     Options, camera,
+    compiled::is_kept,
     lent::Pointee,
     limits::{check_runs, count, depth},
     values::{boolean, device, number, one_of, parse_named_shape, path, size, strategy},
@@ -178,7 +179,8 @@ impl Options {
         let key = key.trim();
         let known = KEYS.iter().find(|(spellings, _)| spellings.contains(&key));
         let outcome = match (known, Pointee::of(key)) {
-            (Some((_, setter)), _) => setter(self, value.trim()),
+            (Some((spellings, setter)), _) => setter(self, value.trim())
+                .map(|()| self.given.extend(spellings.iter().filter(|key| is_kept(key)))),
             (_, Some(pointee)) => pointee.clear(&mut self.lent, value),
             _ => return Err(unknown(key)),
         };

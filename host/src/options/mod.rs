@@ -15,7 +15,7 @@ mod review;
 mod tuning;
 mod values;
 
-use std::{num::NonZeroUsize, sync::Arc};
+use std::{collections::BTreeSet, num::NonZeroUsize, sync::Arc};
 
 use pumice_core::{
     Limits,
@@ -67,6 +67,8 @@ pub struct Options {
     pub(crate) toolchain: Toolchain,
     pub(crate) reserve_runs: usize,
     pub(crate) reserve_shapes: Vec<(String, Shape)>,
+    /// Which of the keys that a compiled model keeps have been set, if only to their defaults.
+    pub(crate) given: BTreeSet<&'static str>,
 }
 
 impl Default for Options {
@@ -96,6 +98,7 @@ impl Default for Options {
             toolchain: Toolchain::default(),
             reserve_runs: 0,
             reserve_shapes: Vec::new(),
+            given: BTreeSet::new(),
         }
     }
 }
@@ -162,7 +165,7 @@ impl Options {
 
     /// Whether to fuse and rewrite the graph. Off, each primitive is a step of its own.
     pub fn optimize(self, optimize: bool) -> Self {
-        Self { optimize, ..self }
+        Self { optimize, ..self }.giving(["optimize"])
     }
 
     /// A hard cap on weights, activations and workspace together, on all devices.

@@ -10,6 +10,10 @@ use pumice_core::{
 use super::Options;
 use crate::calibration::{Format, Table};
 
+/// The keys under which a compiled model keeps these options.
+pub(super) const KEYS: [&str; 6] =
+    ["fp16_enable", "bf16_enable", "fp8_enable", "int8_enable", "int8_ranges", "keep_f32"];
+
 /// The precision options as they were given, which may contradict each other.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Narrowing {
@@ -84,6 +88,19 @@ impl Narrowing {
             .collect()
     }
 
+    /// Whether these leave no place for a compiled model's `key`.
+    pub fn displaces(&self, key: &str) -> bool {
+        match key {
+            "fp16_enable" => self.bf16,
+            "bf16_enable" => self.fp16,
+            "fp8_enable" => self.int8,
+            "int8_enable" => self.fp8,
+            "int8_ranges" => !self.int8 || self.table.is_some(),
+            "keep_f32" => !(self.fp16 || self.bf16 || self.fp8 || self.int8),
+            _ => false,
+        }
+    }
+
     /// What they mean on a device, in words; `None` if nothing is narrowed.
     pub fn describe(&self, computes_in_half: bool) -> Option<String> {
         let half = self.fp16.then_some("f16").or(self.bf16.then_some("bf16"));
@@ -102,35 +119,35 @@ impl Options {
     /// Whether values and weights are stored as `f16`. See `docs/precision.md`.
     pub fn fp16(mut self, on: bool) -> Self {
         self.narrowing.fp16 = on;
-        self
+        self.giving(["fp16_enable"])
     }
 
     /// Whether values and weights are stored as `bf16`.
     pub fn bf16(mut self, on: bool) -> Self {
         self.narrowing.bf16 = on;
-        self
+        self.giving(["bf16_enable"])
     }
 
     /// Whether the weights of products are stored as E4M3.
     pub fn fp8(mut self, on: bool) -> Self {
         self.narrowing.fp8 = on;
-        self
+        self.giving(["fp8_enable"])
     }
 
     /// Computes products in 8-bit integers, with the ranges in the calibration `table`.
     pub fn int8(mut self, table: impl Into<PathBuf>) -> Self {
         (self.narrowing.int8, self.narrowing.table) = (true, Some(table.into()));
-        self
+        self.giving(["int8_enable"])
     }
 
     /// Leaves a node, or all those of an operator, in `f32`.
     pub fn keep_f32(mut self, name: impl Into<String>) -> Self {
         self.narrowing.kept.push(name.into());
-        self
+        self.giving(["keep_f32"])
     }
 
-    /// Undoes every precision option.
+    /// Undoes every precision option, those of a compiled model included.
     pub fn full_precision(self) -> Self {
-        Self { narrowing: Narrowing::default(), ..self }
+        Self { narrowing: Narrowing::default(), ..self }.giving(KEYS)
     }
 }

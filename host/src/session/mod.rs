@@ -133,6 +133,11 @@ impl Session {
         self.preparation.is_lean()
     }
 
+    /// As [`Runtime::precision`], with the options that were compiled into the model.
+    pub fn precision(&self) -> Option<&str> {
+        self.preparation.precision.as_deref()
+    }
+
     /// What a run takes and gives.
     pub fn signature(&self) -> &Signature {
         &self.preparation.ports.signature

@@ -11,6 +11,7 @@ pub(super) struct Preparation {
     pub runtime: Runtime,
     pub ports: Arc<Ports>,
     pub description: Description,
+    pub precision: Option<String>,
     state: Local<Mutex<State>>,
 }
 
@@ -33,6 +34,7 @@ impl Preparation {
     pub fn new(runtime: Runtime, blueprint: Blueprint) -> Result<Self> {
         let model = &blueprint.model;
         let (signature, description) = (model.signature.clone(), model.description.clone());
+        let precision = blueprint.precision.clone();
         let has_limit = runtime.budget().limit().is_some();
         let state = match runtime.build(&blueprint, false) {
             Ok(program) if has_limit => {
@@ -51,6 +53,7 @@ impl Preparation {
             runtime,
             ports: Ports::new(signature).into(),
             description,
+            precision,
             state: Local::new(state.into()),
         })
     }

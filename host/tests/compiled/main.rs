@@ -5,6 +5,7 @@ mod damage;
 #[path = "../gpu_driver/fixture.rs"]
 mod fixture;
 mod gpu;
+mod options;
 mod reuse;
 mod round_trip;
 #[allow(dead_code, reason = "the command's tests use the rest")]

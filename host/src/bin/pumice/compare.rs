@@ -37,16 +37,10 @@ struct Difference {
 pub fn main(flags: &Flags) -> Result<()> {
     let Workload { model, inputs, setup } = &flags.workload;
     let options = setup.options()?;
-    let model = Model::open_with(model, &options)?;
-    if model.is_compiled() {
-        log::warn!(
-            "the precision and camera options that were compiled into the model do not apply \
-             here; give them with --option"
-        );
-    }
-    let (model, layers) = model.giving_layers();
+    let (model, layers) = Model::open_with(model, &options)?.giving_layers();
     let session = Session::new(model.clone(), &options)?;
-    let plain = options.full_precision().device(DeviceChoice::Cpu).device_id(0).cpu_fallback(true);
+    let on_cpu = options.device(DeviceChoice::Cpu).device_id(0).cpu_fallback(true);
+    let plain = on_cpu.full_precision().recompile(true);
     let signature = session.signature();
     let inputs = inputs.gather(signature, &session.runtime().limits())?;
     let run =
@@ -63,7 +57,7 @@ pub fn main(flags: &Flags) -> Result<()> {
     if flags.form.json {
         console::print(&json!({
             "device": session.runtime().device(),
-            "precision": session.runtime().precision(),
+            "precision": session.precision(),
             "layers": steps.iter().map(Difference::to_json).collect::<Value>(),
             "outputs": outputs.iter().map(Difference::to_json).collect::<Value>(),
             "first_divergence": first.map(Difference::to_json),
@@ -71,7 +65,7 @@ pub fn main(flags: &Flags) -> Result<()> {
         }));
         return Ok(());
     }
-    setup::print_device(session.runtime());
+    setup::print_device_and_precision(session.runtime(), session.precision());
     for (heading, rows) in [("layers", &steps), ("outputs", &outputs)] {
         let titles = ["name", "largest", "error", ""].map(String::from);
         table::print(
@@ -86,7 +80,7 @@ pub fn main(flags: &Flags) -> Result<()> {
     };
     let verb = if first.overflows > 0 { "overflows" } else { "diverges" };
     say!("the first layer that {verb} is {}, which gives {:?}", first.origin, first.tensor);
-    if let Some(option) = first.remedy().filter(|_| session.runtime().precision().is_some()) {
+    if let Some(option) = first.remedy().filter(|_| session.precision().is_some()) {
         say!("  to keep it in f32, add the option {option}");
     }
     Ok(())

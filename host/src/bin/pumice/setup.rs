@@ -35,9 +35,14 @@ impl Setup {
 
 /// Says which device was taken, and why.
 pub fn print_device(runtime: &Runtime) {
+    print_device_and_precision(runtime, runtime.precision().as_deref());
+}
+
+/// As [`print_device`], with a session's `precision`, which may be that of its compiled model.
+pub fn print_device_and_precision(runtime: &Runtime, precision: Option<&str>) {
     say!("device: {}", runtime.device());
     runtime.device_reason().lines().for_each(|line| say!("  {line}"));
-    runtime.precision().iter().for_each(|precision| say!("precision: {precision}"));
+    precision.iter().for_each(|precision| say!("precision: {precision}"));
 }
 
 /// How many steps each device computes.

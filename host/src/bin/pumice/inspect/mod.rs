@@ -45,6 +45,7 @@ struct Report {
     runtime: Runtime,
     description: Description,
     signature: Signature,
+    precision: Option<String>,
     placement: Option<Vec<Placement>>,
     /// The prediction, or why there is none.
     footprint: Result<Footprint, String>,
@@ -88,6 +89,7 @@ fn examine(flags: &Flags, runtime: Runtime) -> Result<Report> {
                 runtime,
                 description,
                 signature,
+                precision: None,
                 placement: None,
                 footprint,
                 runs,
@@ -110,7 +112,8 @@ fn examine(flags: &Flags, runtime: Runtime) -> Result<Report> {
         }
     };
     let (description, placement) = (session.description().clone(), Some(session.placement()?));
-    Ok(Report { runtime, description, signature, placement, footprint, runs })
+    let precision = session.precision().map(String::from);
+    Ok(Report { runtime, description, signature, precision, placement, footprint, runs })
 }
 
 impl Report {
@@ -148,7 +151,7 @@ impl Report {
         table::print("unsupported", b"<", unsupported.iter().map(|what| [what.clone()]));
 
         let Some(placement) = &self.placement else { return };
-        setup::print_device(&self.runtime);
+        setup::print_device_and_precision(&self.runtime, self.precision.as_deref());
         setup::print_placement(placement);
         let fallback =
             |step: &Placement| [&*step.device, step.primitive, &step.origin].map(String::from);
@@ -198,6 +201,7 @@ impl Report {
             "unsupported": description.unsupported,
             "device": self.runtime.device(),
             "device_reason": self.runtime.device_reason(),
+            "precision": self.precision,
             "notes": self.runtime.notes(),
             "placement": self.placement.as_deref().map(setup::steps_by_device),
             "fallbacks": self.fallbacks().map(fallback).collect::<Value>(),

@@ -138,7 +138,7 @@ fn save(path: &Path, outputs: &Outputs, is_numbered: bool) -> Result<()> {
 
 impl Report {
     fn print(&self, session: &Session, peaks: &[Peak]) -> Result<()> {
-        setup::print_device(session.runtime());
+        setup::print_device_and_precision(session.runtime(), session.precision());
         setup::print_placement(&session.placement()?);
         let row = |(name, layout): &(String, Layout)| {
             [name.clone(), layout.dtype.to_string(), layout.shape.to_string()]
@@ -183,7 +183,7 @@ impl Report {
             "device": runtime.device(),
             "device_reason": runtime.device_reason(),
             "notes": runtime.notes(),
-            "precision": runtime.precision(),
+            "precision": session.precision(),
             "placement": setup::steps_by_device(&session.placement()?),
             "outputs": self.outputs.iter().map(output).collect::<Value>(),
             "top": self.top.as_deref().map(top::to_json),
