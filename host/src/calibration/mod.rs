@@ -3,6 +3,7 @@
 //! Formats are told by content. Depends on `system`.
 
 mod flatbuffer;
+mod histogram;
 mod json;
 mod observer;
 mod text;
