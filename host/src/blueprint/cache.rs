@@ -9,7 +9,7 @@ use std::{
     io,
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use pumice_core::{
@@ -25,8 +25,6 @@ use crate::{
     system::{self, Access, Durability, io_error},
 };
 
-/// After this long without a write, a draft's writer is taken to be dead.
-const DRAFT_LIFETIME: Duration = Duration::from_secs(3600);
 /// The least that a file takes on a disk.
 const BLOCK_BYTES: u64 = 4096;
 
@@ -72,16 +70,12 @@ impl Folder {
         };
         let mut files: Vec<_> =
             fs::read_dir(&self.path).into_iter().flatten().filter_map(describe).collect();
+        files.retain(|(_, name, _)| is_entry(name));
         files.sort_unstable();
         let mut total = 0;
-        for (used, name, size) in files.into_iter().rev() {
-            let is_surplus = if is_entry(&name) {
-                total += size.next_multiple_of(BLOCK_BYTES);
-                total > self.limit
-            } else {
-                system::is_draft(&name) && used.elapsed().is_ok_and(|age| age > DRAFT_LIFETIME)
-            };
-            if is_surplus {
+        for (_, name, size) in files.into_iter().rev() {
+            total += size.next_multiple_of(BLOCK_BYTES);
+            if total > self.limit {
                 // Another process may have been quicker.
                 let _ = fs::remove_file(self.path.join(name));
             }

@@ -4,16 +4,11 @@ use std::{
     fs::{self, File},
     io::{self, BufWriter, Write},
     path::Path,
-    process,
-    sync::atomic::{AtomicUsize, Ordering},
 };
 
 use pumice_core::Result;
 
-use super::io_error;
-
-const DRAFT_PREFIX: &str = ".pumice-";
-const DRAFT_SUFFIX: &str = ".tmp";
+use super::{draft::Draft, io_error};
 
 /// What a new file must survive besides the death of its writer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,43 +39,25 @@ pub fn replace_file(
     replace(path, durability, buffered).map_err(|cause| io_error("write", path, &cause))
 }
 
-/// Whether a file of this name is one that is being written, or whose writer was killed.
-pub fn is_draft(name: &str) -> bool {
-    name.starts_with(DRAFT_PREFIX) && name.ends_with(DRAFT_SUFFIX)
-}
-
 fn replace(
     path: &Path,
     durability: Durability,
     write: impl FnOnce(&File) -> io::Result<()>,
 ) -> io::Result<()> {
-    static WRITES: AtomicUsize = AtomicUsize::new(0);
-
     let old = fs::metadata(path).ok();
     let target = match &old {
         Some(old) if !old.is_file() => return write(&File::create(path)?),
         Some(_) => path.canonicalize()?,
         None => path.to_owned(),
     };
-    let (draft, file) = loop {
-        let serial = WRITES.fetch_add(1, Ordering::Relaxed);
-        let draft = target
-            .with_file_name(format!("{DRAFT_PREFIX}{}-{serial}{DRAFT_SUFFIX}", process::id()));
-        match File::create_new(&draft) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            file => break (draft, file?),
-        }
-    };
-    let finish = || {
-        if let Some(old) = old {
-            // Some file systems have no permissions to keep.
-            let _ = file.set_permissions(old.permissions());
-        }
-        write(&file)?;
-        if durability == Durability::Synced {
-            file.sync_all()?;
-        }
-        fs::rename(&draft, &target)
-    };
-    finish().inspect_err(|_| _ = fs::remove_file(&draft))
+    let draft = Draft::new(&target)?;
+    if let Some(old) = old {
+        // Some file systems have no permissions to keep.
+        let _ = draft.file.set_permissions(old.permissions());
+    }
+    write(&draft.file)?;
+    if durability == Durability::Synced {
+        draft.file.sync_all()?;
+    }
+    draft.publish()
 }

@@ -3,6 +3,7 @@
 //! Depends on the core's `memory`, `tensor` and `onnx`.
 
 mod atomic;
+mod draft;
 mod file;
 mod folder;
 mod on_demand;
@@ -11,7 +12,7 @@ mod text;
 
 #[cfg(feature = "files")]
 pub use atomic::write_atomically;
-pub use atomic::{Durability, is_draft, replace_file};
+pub use atomic::{Durability, replace_file};
 pub use file::{Access, io_error, open};
 pub use folder::Folder;
 pub use on_demand::read_on_demand;

@@ -1,7 +1,7 @@
 //! Writes that do not finish.
 
 use std::{
-    fs,
+    fs::{self, File},
     os::unix::process::ExitStatusExt,
     process::{Command, Output},
 };
@@ -44,16 +44,30 @@ fn a_full_disk_leaves_the_earlier_file_and_no_draft() {
 }
 
 #[test]
-fn a_kill_during_the_write_leaves_the_earlier_file() {
+fn a_kill_during_the_write_leaves_the_earlier_file_and_no_draft() {
     let desk = desk();
     desk.succeeds("compile a.onnx -o a.pumice");
     let earlier = desk.read("a.pumice");
-    assert!(cramped(&desk, "", "compile b.onnx -o a.pumice").status.signal().is_some());
-    assert_eq!(drafts(&desk), 1, "it should have died while it wrote");
+    let killed = cramped(&desk, "", "compile b.onnx -o a.pumice");
+    assert_eq!(killed.status.signal(), Some(libc::SIGXFSZ), "it should have died while it wrote");
+    assert_eq!(drafts(&desk), 0);
     assert!(desk.read("a.pumice") == earlier);
 
     desk.succeeds("compile b.onnx -o a.pumice");
     assert_eq!(run(&desk, "a.pumice"), run(&desk, "b.onnx"));
+}
+
+#[test]
+fn a_write_deletes_the_drafts_of_dead_writers_and_no_others() {
+    let desk = desk();
+    // No process has a number this large.
+    let [dead, locked] = [0, 1].map(|serial| format!(".pumice-{}-{serial}.tmp", u32::MAX));
+    let living = format!(".pumice-{}-0.tmp", std::process::id());
+    let names = [&*dead, &locked, &living, ".pumice-notes.tmp"];
+    let files = names.map(|name| File::create(desk.path(name)).unwrap());
+    files[1].lock().unwrap();
+    desk.succeeds("compile a.onnx -o a.pumice");
+    assert_eq!(names.map(|name| desk.path(name).exists()), [false, true, true, true]);
 }
 
 #[test]
