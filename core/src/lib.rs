@@ -9,6 +9,7 @@ pub mod composite;
 pub mod device;
 mod error;
 pub mod facts;
+pub mod fork;
 pub mod graph;
 mod interrupt;
 mod limits;

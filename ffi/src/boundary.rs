@@ -8,7 +8,7 @@ use std::{
     panic::{self, AssertUnwindSafe},
     path::Path,
     slice,
-    sync::Once,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use pumice::{Bound, DType, Error, ErrorKind, Result, Runtime, Shape};
@@ -46,10 +46,11 @@ pub fn contain(work: impl FnOnce() -> Result<()>) -> Result<(), Failure> {
 /// Hundreds of functions share this, so it is not generic.
 #[inline(never)]
 fn catch(work: &mut dyn FnMut() -> Result<()>) -> Result<(), Failure> {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
+    // Nobody waits for the first caller, as with a `Once`: after a fork it may not be there.
+    static HAS_HOOK: AtomicBool = AtomicBool::new(false);
+    if !HAS_HOOK.load(Relaxed) && !HAS_HOOK.swap(true, Relaxed) {
         panic::set_hook(Box::new(|panic| _ = PANIC.try_with(|last| last.set(panic.to_string()))));
-    });
+    }
     let outcome = panic::catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
         // A panic on a worker thread left its place there.
         let here = PANIC.try_with(Cell::take).ok().filter(|message| !message.is_empty());

@@ -3,7 +3,7 @@
 use std::{
     ffi::CStr,
     ptr,
-    sync::atomic::{AtomicPtr, Ordering::SeqCst},
+    sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst},
 };
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
@@ -24,9 +24,12 @@ static LOGGER: Logger = Logger { turn: ProcessLock::new(), sink: AtomicPtr::new(
 
 /// Replaces the sink. When this returns, the earlier one is not running and will not run again.
 pub fn set_sink(sink: Option<Sink>, level: LevelFilter) {
-    // This fails on every call but the first, and the logger is in place all the same.
-    let _ = log::set_logger(&LOGGER);
+    static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
     let _turn = LOGGER.turn.exclusive();
+    // A second `set_logger` waits for the first, which a fork may have cut short.
+    if !IS_INSTALLED.swap(true, SeqCst) {
+        let _ = log::set_logger(&LOGGER);
+    }
     log::set_max_level(if sink.is_some() { level } else { LevelFilter::Off });
     let sink = sink.map_or(ptr::null_mut(), |sink| Box::into_raw(Box::new(sink)));
     let earlier = LOGGER.sink.swap(sink, SeqCst);

@@ -1,5 +1,7 @@
 //! A panic inside the library, as each C API's caller meets it. No input is known to cause one, so a
-//! sink for the log does, in the middle of real entries. The other tests are in `tests/clients`.
+//! sink for the log does, in the middle of real entries. Most other tests are in `tests/clients`.
+
+mod forking;
 
 use std::{
     env,

@@ -2,7 +2,7 @@
 //!
 //! The child of a `fork` has its parent's memory without the other threads: a lock may be held for
 //! ever, a pool has no helpers, and a GPU's driver is unusable. So the child neither uses nor frees
-//! what it inherits. Depends only on the core's errors.
+//! what it inherits. Depends only on the core's errors and `fork`.
 
 #![allow(unsafe_code, reason = "only the C library says when the process forks or exits")]
 
@@ -14,15 +14,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use pumice_core::{Result, ensure, error};
+use pumice_core::{Result, ensure, error, fork};
 
 /// How long `exit` waits for a call into a GPU's driver, which may never return.
 const PATIENCE_AT_EXIT: Duration = Duration::from_secs(2);
 
-/// How many forks lie between this process and the first that used Pumice.
-static FORKS: AtomicUsize = AtomicUsize::new(0);
 /// The threads that may be holding the locks of what the whole process shares.
 static OPENING: Census = Census::new();
+/// The threads that are loading one of a GPU vendor's libraries, or are within its compiler.
+static IN_VENDOR_LIBRARY: Census = Census::new();
 /// The threads that are within a GPU's driver.
 static DRIVING: Census = Census::new();
 
@@ -33,11 +33,11 @@ pub struct Process(usize);
 impl Process {
     pub fn current() -> Self {
         watch_forks();
-        Self(FORKS.load(SeqCst))
+        Self(fork::generation())
     }
 
     pub fn is_current(self) -> bool {
-        self.0 == FORKS.load(SeqCst)
+        self.0 == fork::generation()
     }
 
     /// Fails in a child of this process.
@@ -103,6 +103,19 @@ pub fn open_devices<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     work()
 }
 
+/// Lets this thread load one of a GPU vendor's libraries, or call its compiler, until the result is
+/// dropped. Fails if a fork caught another thread at that, with whatever locks it held.
+pub fn enter_vendor_library() -> Result<Visit> {
+    watch_forks();
+    IN_VENDOR_LIBRARY.enter().ok_or_else(|| {
+        error!(
+            DeviceUnavailable,
+            "this process was forked while another thread was loading a GPU's libraries or \
+             compiling, so it cannot use them"
+        )
+    })
+}
+
 /// Has `exit` keep threads out of a GPU's driver before that driver's own handlers take it apart.
 /// Handlers run last to first, so this must follow the driver's start.
 pub fn leave_driver_at_exit() {
@@ -122,19 +135,32 @@ pub fn enter_driver() -> Result<Visit> {
     DRIVING.enter().ok_or_else(|| error!(DeviceLost, "the process is exiting"))
 }
 
-fn watch_forks() {
-    // A `Once` could itself be caught by a fork. A race here only has the handler run twice.
+/// Starts the watch when the library is loaded, since any call at all may race with a fork.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static INITIALISER: extern "C" fn() = watch_forks;
+
+/// Is also called at first use, which may come from an earlier initialiser.
+extern "C" fn watch_forks() {
+    // A `Once` could itself be caught by a fork. A race here only has the handlers run twice.
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     if !IS_WATCHING.load(SeqCst) {
-        // SAFETY: the handler only touches atomics.
-        let status = unsafe { libc::pthread_atfork(None, None, Some(note_fork)) };
+        // SAFETY: the handlers take no lock that the forking thread can hold, and the child's only
+        // touches atomics.
+        let status = unsafe { libc::pthread_atfork(Some(prepare_fork), None, Some(note_fork)) };
         IS_WATCHING.fetch_or(status == 0, SeqCst);
     }
 }
 
+extern "C" fn prepare_fork() {
+    fork::prepare();
+}
+
 extern "C" fn note_fork() {
-    FORKS.fetch_add(1, SeqCst);
-    OPENING.is_closed.fetch_or(OPENING.within.load(SeqCst) > 0, SeqCst);
+    fork::enter_child();
+    for census in [&OPENING, &IN_VENDOR_LIBRARY] {
+        census.is_closed.fetch_or(census.within.load(SeqCst) > 0, SeqCst);
+    }
     // Those threads are not in the child, whose `exit` would wait for them in vain.
     DRIVING.within.store(0, SeqCst);
 }

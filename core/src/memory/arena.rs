@@ -89,7 +89,7 @@ impl Arena {
         let statistics = Statistics { bytes_limit: budget.limit(), ..Statistics::default() };
         let state = State { free: FreeList::default(), step: FIRST_STEP, statistics };
         let arena = Arc::new(Self { source, strategy, budget, state: SpinMutex::new(state) });
-        arena.budget.arenas.add(Arc::downgrade(&arena));
+        arena.budget.add_arena(Arc::downgrade(&arena));
         arena
     }
 

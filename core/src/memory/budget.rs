@@ -12,7 +12,7 @@ use core::{
 use spin::mutex::SpinMutex;
 
 use super::Arena;
-use crate::{Error, Result, error};
+use crate::{Error, Result, ensure, error, fork};
 
 /// How often a request may lose the room made for it to other threads before it is refused.
 const MAX_ROUNDS: usize = 32;
@@ -46,6 +46,8 @@ pub trait Reclaim: Send + Sync {
 }
 
 /// A hard limit on the memory that its arenas and [`Charge`]s hold together.
+///
+/// Once it has an arena, a budget belongs to its process. In a forked child it grants nothing.
 #[derive(Debug, Default)]
 pub struct Budget {
     limit: Option<usize>,
@@ -56,7 +58,9 @@ pub struct Budget {
     returning: AtomicUsize,
     /// Moves on whenever a block or a charge comes or goes.
     changes: AtomicUsize,
-    pub(super) arenas: Registry<Arena>,
+    /// One more than the [`fork::generation`] that may take its locks, or 0 while it has no member.
+    owner: AtomicUsize,
+    arenas: Registry<Arena>,
     holders: Registry<dyn Reclaim>,
 }
 
@@ -96,7 +100,33 @@ impl Budget {
 
     /// Has `holder` asked for its idle blocks before any request is refused, while it lives.
     pub fn register(&self, holder: Weak<dyn Reclaim>) {
-        self.holders.add(holder);
+        if self.adopt() {
+            self.holders.add(holder);
+        }
+    }
+
+    /// Fails if the budget was in use before this process was forked: the parent's arenas are still
+    /// in it, and their locks may be held for ever.
+    pub fn check_process(&self) -> Result<()> {
+        ensure!(
+            [0, fork::generation() + 1].contains(&self.owner.load(SeqCst)),
+            DeviceLost,
+            "the budget was in use before this process was forked, and only the parent can draw \
+             on it"
+        );
+        Ok(())
+    }
+
+    pub(super) fn add_arena(&self, arena: Weak<Arena>) {
+        if self.adopt() {
+            self.arenas.add(arena);
+        }
+    }
+
+    /// Makes the budget this process's, unless it is an ancestor's.
+    fn adopt(&self) -> bool {
+        let _ = self.owner.compare_exchange(0, fork::generation() + 1, SeqCst, SeqCst);
+        self.check_process().is_ok()
     }
 
     /// Whether `bytes` more could be held now.
@@ -133,6 +163,7 @@ impl Budget {
         purpose: Purpose,
         mut attempt: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
+        self.check_process()?;
         if let Some(granted) = attempt()? {
             return Ok(granted);
         }
@@ -165,6 +196,10 @@ impl Budget {
     }
 
     fn give_back(&self, drop_idle_blocks: bool) {
+        // With no members there is nothing to give, and a child may yet make the budget its own.
+        if self.owner.load(SeqCst) == 0 {
+            return;
+        }
         let returning = self.begin_return();
         if drop_idle_blocks {
             self.holders.for_each(|holder| holder.reclaim());
@@ -226,11 +261,11 @@ impl Drop for Charge {
 }
 
 /// Weak references that are visited with no lock held and without the heap.
-pub(super) struct Registry<T: ?Sized>(SpinMutex<Vec<Weak<T>>>);
+struct Registry<T: ?Sized>(SpinMutex<Vec<Weak<T>>>);
 
 impl<T: ?Sized> Registry<T> {
     /// Reuses a dead member's place, so that no member moves during a visit.
-    pub fn add(&self, member: Weak<T>) {
+    fn add(&self, member: Weak<T>) {
         let mut members = self.0.lock();
         match members.iter_mut().find(|member| member.strong_count() == 0) {
             Some(dead) => *dead = member,

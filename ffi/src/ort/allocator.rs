@@ -4,9 +4,10 @@ use std::{
     collections::HashMap,
     ffi::{c_char, c_void},
     ptr::{self, NonNull},
-    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
+use once_cell::race::OnceBox;
 use ort_sys::{ORT_API_VERSION, OrtAllocator, OrtApi, OrtKeyValuePairs};
 use pumice::{DeviceBuffer, Result};
 use pumice_core::ensure;
@@ -91,7 +92,11 @@ impl Handle for Own {
     type Opaque = OrtAllocator;
 }
 
-static DEFAULT: LazyLock<Own> = LazyLock::new(|| Own::new(HOST.clone(), None));
+fn default_allocator() -> &'static Own {
+    // This cell has no lock for a fork to leave held.
+    static DEFAULT: OnceBox<Own> = OnceBox::new();
+    DEFAULT.get_or_init(|| Box::new(Own::new(HOST.clone(), None)))
+}
 
 impl Own {
     fn new(info: MemoryInfo, session: Option<pumice::Session>) -> Self {
@@ -171,13 +176,14 @@ impl Own {
 }
 
 pub fn install(api: &mut OrtApi) {
-    api.GetAllocatorWithDefaultOptions = entry(|out: Out<_>| out.set(DEFAULT.as_raw().cast_mut()));
+    api.GetAllocatorWithDefaultOptions =
+        entry(|out: Out<_>| out.set(default_allocator().as_raw().cast_mut()));
     api.CreateAllocator = entry(|session: &Session, info: &MemoryInfo, out: Out<_>| {
         info.check_exists(session.inner.runtime())?;
         out.give(Own::new(info.clone(), Some(session.inner.clone())))
     });
     api.ReleaseAllocator = entry(|own: *mut OrtAllocator| {
-        let is_owned = !own.is_null() && !ptr::eq(own, DEFAULT.as_raw());
+        let is_owned = !own.is_null() && !ptr::eq(own, default_allocator().as_raw());
         // SAFETY: it is the box that `CreateAllocator` made.
         release(is_owned.then(|| unsafe { Box::from_raw(own.cast::<Own>()) }))
     });
@@ -202,7 +208,7 @@ fn statistics(this: *const OrtAllocator, out: Out<*mut OrtKeyValuePairs>) -> Res
     let this = shared(this)?.0.as_ptr();
     // SAFETY: every version starts with this field.
     let is_own = unsafe { (*this).Info }.map(|info| info as usize)
-        == DEFAULT.functions.Info.map(|info| info as usize);
+        == default_allocator().functions.Info.map(|info| info as usize);
     ensure!(is_own, Unsupported, "only Pumice's own allocators have statistics here");
     // SAFETY: no other allocator has that function.
     unsafe { &*this.cast::<Own>() }.statistics(out)

@@ -22,8 +22,9 @@ mod status;
 mod type_info;
 mod value;
 
-use std::{ffi::c_char, ptr, sync::OnceLock};
+use std::{ffi::c_char, ptr};
 
+use once_cell::race::OnceBox;
 use ort_sys::{ORT_API_VERSION, OrtApi, OrtApiBase};
 
 /// Clients read the API's version from the second number.
@@ -39,9 +40,10 @@ pub extern "system" fn OrtGetApiBase() -> &'static OrtApiBase {
 /// Tables only grow at the end, so those of all versions differ only in how they read providers.
 extern "system" fn api(version: u32) -> *const OrtApi {
     const COUNT: usize = ORT_API_VERSION as usize;
-    static TABLES: [OnceLock<Box<OrtApi>>; COUNT] = [const { OnceLock::new() }; COUNT];
+    // These cells have no lock for a fork to leave held.
+    static TABLES: [OnceBox<OrtApi>; COUNT] = [const { OnceBox::new() }; COUNT];
     let slot = (version as usize).checked_sub(1).and_then(|index| TABLES.get(index));
-    slot.map_or(ptr::null(), |slot| &raw const **slot.get_or_init(|| Box::new(table(version))))
+    slot.map_or(ptr::null(), |slot| slot.get_or_init(|| Box::new(table(version))))
 }
 
 extern "system" fn version() -> *const c_char {

@@ -31,7 +31,7 @@ use crate::{
     tuning_file,
 };
 pub use arch::Arch;
-use opening::{choose_gpu, claim, open_host};
+use opening::{choose_gpu, open_host};
 
 /// Open devices, with their threads, arenas and memory budget. Clones are the same runtime.
 ///
@@ -65,7 +65,7 @@ impl Runtime {
         let start = Instant::now();
         pumice_core::portable::add_entropy(RandomState::new().hash_one(()) as usize);
         let budget = options.budget.clone().unwrap_or_else(|| Budget::new(options.mem_limit));
-        claim(&budget)?;
+        budget.check_process()?;
         let (gpu, reason) = process::open_devices(|| choose_gpu(options, model, &budget))?;
         options.warn_of_idle(gpu.is_some());
         if let Some(gpu) = &gpu
@@ -115,7 +115,7 @@ impl Runtime {
             [first, second] if Arc::ptr_eq(first, second) => first.clone(),
             _ => bail!(BadOption, "a runtime takes one or two devices, on one budget"),
         };
-        claim(&budget)?;
+        budget.check_process()?;
         let (options, reason) = (options.clone(), String::new());
         Ok(Self::holding(Shared {
             options,

@@ -1,6 +1,6 @@
 //! From options to open devices, and the budget that they draw on.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::Arc;
 
 use pumice_core::{
     Result,
@@ -19,29 +19,9 @@ use crate::{
         driver::{self, Compiler, Platform, Properties},
     },
     model::open_for_artefacts,
-    process::{self, Process},
+    process,
     system::{Access, PageSource},
 };
-
-/// Makes `budget` this process's, unless a runtime drew on it before a fork: that one's arenas are
-/// still in it, and their locks may be held for ever.
-pub fn claim(budget: &Arc<Budget>) -> Result<()> {
-    static OWNERS: Mutex<Vec<(Weak<Budget>, Process)>> = Mutex::new(Vec::new());
-    process::open_devices(|| {
-        let mut owners = OWNERS.lock().unwrap_or_else(PoisonError::into_inner);
-        owners.retain(|(known, _)| known.strong_count() > 0);
-        match owners.iter().find(|(known, _)| known.as_ptr() == Arc::as_ptr(budget)) {
-            Some((_, owner)) => ensure!(
-                owner.is_current(),
-                DeviceLost,
-                "the budget was in use before this process was forked, and only the parent can \
-                 draw on it"
-            ),
-            None => owners.push((Arc::downgrade(budget), Process::current())),
-        }
-        Ok(())
-    })
-}
 
 /// The GPU to use, if any, and why.
 pub fn choose_gpu(

@@ -4,6 +4,7 @@ use std::{
     panic::{self, AssertUnwindSafe},
     process,
     sync::{
+        Arc, Barrier,
         atomic::{AtomicBool, Ordering::Relaxed},
         mpsc,
     },
@@ -11,7 +12,8 @@ use std::{
     time::Duration,
 };
 
-use pumice::{Budget, DeviceChoice, ErrorKind, Options, Result, Runtime, Session, view};
+use pumice::{Budget, DeviceChoice, ErrorKind, Options, Purpose, Result, Runtime, Session, view};
+use pumice_core::memory::Reclaim;
 
 use crate::{
     WIDTH, alone, apply,
@@ -70,6 +72,7 @@ fn fork_beside_runs(options: &Options, also: impl Fn()) {
         assert_inherited(runtime.allocate(4));
         assert_inherited(buffer.as_slice());
         assert_inherited(buffer.read(&mut [0; 4]));
+        assert_inherited(runtime.budget().charge(4, Purpose::Workspace));
         assert_inherited(Runtime::new(&on_cpu().budget(runtime.budget().clone())));
         busy.shrink();
         assert_eq!(idle.signature().inputs[0].name, "x");
@@ -126,6 +129,29 @@ fn a_child_forked_while_a_device_is_being_opened_does_not_hang() {
                 refusal => assert_fails(refusal, ErrorKind::DeviceUnavailable, &["forked"]),
             });
         }
+    });
+}
+
+#[test]
+fn a_child_forked_while_memory_is_being_given_back_is_refused_a_charge() {
+    /// Meets the forking thread once before the fork, and once after it.
+    struct Lingering(Barrier);
+
+    impl Reclaim for Lingering {
+        fn reclaim(&self) {
+            (0..2).for_each(|_| _ = self.0.wait());
+        }
+    }
+
+    alone(|| {
+        let (budget, holder) = (Budget::new(Some(1)), Arc::new(Lingering(Barrier::new(2))));
+        budget.register(Arc::<Lingering>::downgrade(&holder));
+        let shared = budget.clone();
+        let refused = thread::spawn(move || shared.charge(2, Purpose::Workspace));
+        holder.0.wait();
+        in_fork(|| assert_inherited(budget.charge(2, Purpose::Workspace)));
+        holder.0.wait();
+        assert_fails(refused.join().unwrap(), ErrorKind::OutOfMemory, &["limit"]);
     });
 }
 

@@ -16,6 +16,7 @@ use super::{
     search::{self, Library},
     table::Entry,
 };
+use crate::process;
 
 /// A file that a [`Source`] may `#include` by name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,6 +54,7 @@ impl Compiler {
     /// Loads the library, once, by the same search as [`Driver::load`](super::Driver::load).
     pub fn load(platform: Platform) -> Result<&'static Self> {
         static COMPILERS: [OnceLock<Result<Compiler>>; 2] = [const { OnceLock::new() }; 2];
+        let _visit = process::enter_vendor_library()?;
         let compiler = COMPILERS[platform as usize].get_or_init(|| {
             // SAFETY: the library is the platform's compiler, which the table describes.
             let functions = unsafe { Rtc::load(&Library::compiler(platform)?, platform) }?;
@@ -95,6 +97,7 @@ impl Compiler {
             "{} does not know the target {target}",
             self.path.display()
         );
+        let _visit = process::enter_vendor_library()?;
         self.build(source, target)
             .map_err(|cause| cause.at(format_args!("compiling {} for {target}", source.name)))
     }

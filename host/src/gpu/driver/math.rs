@@ -16,6 +16,7 @@ use super::{
     runtime::status_text,
     search::{self, Library},
 };
+use crate::process;
 
 /// One of AMD's optional math libraries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -114,6 +115,7 @@ pub(super) fn miopen() -> Result<&'static Miopen> {
         // SAFETY: this is the library that the table describes.
         unsafe { Miopen::load(&library, Platform::Rocm) }
     };
+    let _visit = process::enter_vendor_library()?;
     TABLE.get_or_init(load).as_ref().map_err(Error::clone)
 }
 
@@ -124,6 +126,7 @@ pub(super) fn rocblas() -> Result<&'static Rocblas> {
         // SAFETY: this is the library that the table describes.
         unsafe { Rocblas::load(&Library::search(Platform::Rocm, &names)?, Platform::Rocm) }
     };
+    let _visit = process::enter_vendor_library()?;
     TABLE.get_or_init(load).as_ref().map_err(Error::clone)
 }
 

@@ -67,6 +67,7 @@ impl Driver {
     /// vendor installs it.
     pub fn load(platform: Platform) -> Result<&'static Self> {
         static DRIVERS: [OnceLock<Result<Driver>>; 2] = [const { OnceLock::new() }; 2];
+        let _visit = process::enter_vendor_library()?;
         let driver = DRIVERS[platform as usize].get_or_init(|| match platform {
             #[cfg(feature = "hip-link")]
             Platform::Rocm => Self::bind(&search::Linked, platform),
