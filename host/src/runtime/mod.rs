@@ -1,6 +1,6 @@
 //! The devices, threads and budget that sessions share. `opening` chooses and opens the devices.
 //!
-//! Depends on `blueprint`, `tuning_file`, `options`, `process` and the devices.
+//! Depends on `blueprint`, `tuning_file`, `options`, `process`, `system` and the devices.
 
 mod arch;
 mod opening;
@@ -28,7 +28,7 @@ use crate::{
         driver::{self, Platform},
     },
     process::{self, Local},
-    tuning_file,
+    system, tuning_file,
 };
 pub use arch::Arch;
 use opening::{choose_gpu, open_host};
@@ -177,9 +177,10 @@ impl Runtime {
         self.own_devices().iter().map(|device| (device.name(), device.arena().statistics()))
     }
 
-    /// Gives the arenas' wholly free regions back to the system.
+    /// Gives the arenas' wholly free regions back to the system, and the heap's free pages.
     pub fn shrink(&self) {
         self.own_devices().iter().for_each(|device| device.arena().shrink());
+        system::trim_heap();
     }
 
     /// Each reason, so far, for which a step was not done as the options asked, such as a vendor's

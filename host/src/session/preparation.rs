@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pumice_core::{ErrorKind, Result, model::Description, program::Program};
 
-use crate::{Runtime, blueprint::Blueprint, ports::Ports, process::Local};
+use crate::{Runtime, blueprint::Blueprint, ports::Ports, process::Local, system::TrimOnDrop};
 
 /// What a session and all its contexts share.
 pub(super) struct Preparation {
@@ -13,6 +13,7 @@ pub(super) struct Preparation {
     pub description: Description,
     pub precision: Option<String>,
     state: Local<Mutex<State>>,
+    _trim: TrimOnDrop,
 }
 
 struct State {
@@ -55,6 +56,7 @@ impl Preparation {
             description,
             precision,
             state: Local::new(state.into()),
+            _trim: TrimOnDrop,
         })
     }
 

@@ -19,7 +19,7 @@ use crate::{
     compiled::{durable_contents, save},
     cpu::Isa,
     model::{ensure_replaceable, open_for_artefacts},
-    system::Access,
+    system::{Access, TrimOnDrop},
     tuning,
 };
 
@@ -60,6 +60,7 @@ impl Runtime {
     ) -> Result<Session> {
         self.check_process()?;
         interrupt()?;
+        let _trim = TrimOnDrop;
         prepare(self, model)
     }
 }
