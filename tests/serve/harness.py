@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 import unittest
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
@@ -71,6 +71,12 @@ def counting(n: int, **more: object) -> bytes:
     return request("n", "INT64", [], [n], **more)
 
 
+def binary_request(tensors: Tensors) -> tuple[bytes, Settings]:
+    """Write the body and the headers of a request whose inputs and outputs are binary."""
+    body, length = triton.InferenceServerClient.generate_request_body(inputs_of(tensors, True))
+    return body, {JSON_LENGTH: str(length)}
+
+
 def inputs_of(tensors: Tensors, binary: bool) -> list[Any]:
     """Wrap arrays for the client."""
     return [
@@ -112,10 +118,14 @@ class Server:
     """A `pumice serve` that is listening."""
 
     def __init__(
-        self, words: list[str], env: Settings | None = None, binary: Path = RELEASE_BINARY
+        self,
+        words: list[str],
+        env: Settings | None = None,
+        binary: Path = RELEASE_BINARY,
+        launcher: Sequence[str] = (),
     ) -> None:
         self.process = subprocess.Popen(
-            [binary, "serve", *words],
+            [*launcher, binary, "serve", *words],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -179,13 +189,21 @@ class Case(unittest.TestCase):
         self.scratch = self.folder / "scratch"
         self.scratch.mkdir()
 
-    def serve(self, *words: object, port: int = 0, env: Settings | None = None) -> Server:
+    def serve(
+        self,
+        *words: object,
+        port: int = 0,
+        env: Settings | None = None,
+        launcher: Sequence[str] = (),
+    ) -> Server:
         """Start a server, on the CPU unless `words` name a device."""
         flags = ["--models", self.models, "--listen", f"{LOOPBACK}:{port}", *words]
         flags += [] if "--device" in words else ["--device", "cpu"]
         # Counting to FOREVER would else end within seconds, at the limit.
         flags += ["--option", "max_loop_trips=none"]
-        server = Server(list(map(str, flags)), {"TMPDIR": str(self.scratch), **(env or {})})
+        server = Server(
+            list(map(str, flags)), {"TMPDIR": str(self.scratch), **(env or {})}, launcher=launcher
+        )
         self.addCleanup(server.kill)
         return server
 

@@ -156,11 +156,13 @@ class BadConnections(Case):
         slow[0].sendall(GOOD[-1:])
         self.assertEqual(Reply.read(slow[0]).status, 200)
 
-    def test_bodies_that_are_still_coming_share_one_limit(self) -> None:
-        server = self.serve("--max-buffered", "1MiB", "--client-timeout", 60)
-        body = GOOD.ljust(600_000)
-        first = self.begin(server, "double", body, missing=1)
-        server.await_metric("pumice_buffered_bytes", len(body) - 1)
+    def test_bodies_that_wait_for_a_run_share_one_limit(self) -> None:
+        server = self.serve("--max-buffered", "1MiB", "--timeout", 1000)
+        first, body = (
+            self.begin(server, "count", counting(FOREVER).ljust(600_000)),
+            GOOD.ljust(600_000),
+        )
+        server.await_metric("pumice_requests_admitted", 1)
         self.assert_refused(server.infer("double", body), 503, "buffers are full")
         first.close()
         server.await_metric("pumice_buffered_bytes", 0)

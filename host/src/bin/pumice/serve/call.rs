@@ -1,6 +1,10 @@
 //! Reading a request within the limits on its size and its pace.
 
-use std::{error::Error, io::Read, time::Duration};
+use std::{
+    error::Error,
+    io::{self, Read},
+    time::Duration,
+};
 
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use hyper::{
@@ -13,11 +17,14 @@ use pumice_core::tensor::Bytes;
 use serde::Deserialize;
 use tokio::time::{self, Instant};
 
-use super::{Limits, Server, limits::Share, reply::Refusal};
+use super::{
+    Limits, Server,
+    client::{Busy, Client, SLOWEST_PACE},
+    quota::Share,
+    reply::Refusal,
+};
 use crate::wire::{self, JSON_LENGTH, tensors::Received};
 
-/// In bytes a second. A body that falls behind this by the client time-out is given up.
-const SLOWEST_PACE: f64 = 16384.0;
 /// How much is set aside on the word of a header alone.
 const MOST_TRUSTED: usize = 4 << 20;
 const ALIGNMENT: usize = 64;
@@ -33,6 +40,9 @@ const LINGER: Duration = Duration::from_secs(5);
 
 /// A request whose body is still to be read.
 pub struct Call {
+    pub client: Client,
+    /// `None` while the body is awaited.
+    busy: Option<Busy>,
     pub headers: HeaderMap,
     body: Incoming,
     start: Instant,
@@ -40,36 +50,47 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(headers: HeaderMap, body: Incoming) -> Self {
-        Self { headers, body, start: Instant::now(), received: 0 }
+    pub fn new(client: Client, headers: HeaderMap, body: Incoming) -> Self {
+        client.begin_transfer();
+        let busy = Some(client.busy());
+        Self { client, busy, headers, body, start: Instant::now(), received: 0 }
     }
 
     pub fn declared_length(&self) -> Option<usize> {
         self.body.size_hint().exact().map(|length| length.try_into().unwrap_or(usize::MAX))
     }
 
-    /// The next piece of the body, if it comes in time.
+    /// The next piece of the body, unless it stalls for the client time-out, falls that far behind
+    /// the slowest pace, or is evicted.
     pub async fn chunk(&mut self, limits: &Limits) -> Result<Option<hyper::body::Bytes>, Refusal> {
         let due = self.start + Duration::from_secs_f64(self.received as f64 / SLOWEST_PACE);
         let deadline = due.min(Instant::now()) + limits.client_timeout;
+        self.busy = None;
+        let outcome = time::timeout_at(deadline, wire::next_chunk(&mut self.body)).await;
+        self.busy = Some(self.client.busy());
+
         let received = self.received;
-        match time::timeout_at(deadline, wire::next_chunk(&mut self.body)).await {
-            Ok(Ok(chunk)) => {
-                self.received += chunk.as_ref().map_or(0, |chunk| chunk.len());
-                Ok(chunk)
+        let too_slow = |more: &str| {
+            let message = format!("the body is too slow: {received} bytes of it came{more}");
+            Refusal::new(StatusCode::REQUEST_TIMEOUT, message)
+        };
+        let chunk = outcome.map_err(|_| too_slow(""))?.map_err(|error| {
+            let cause = error.source().unwrap_or(&error);
+            match cause.downcast_ref().map(io::Error::kind) {
+                Some(io::ErrorKind::TimedOut) => too_slow(&format!(", and {cause}")),
+                _ => Refusal::bad_request(format_args!(
+                    "the body broke off after {received} bytes: {cause}"
+                )),
             }
-            Ok(Err(error)) => Err(Refusal::bad_request(format_args!(
-                "the body broke off after {received} bytes: {}",
-                error.source().unwrap_or(&error)
-            ))),
-            Err(_) => Err(Refusal::new(
-                StatusCode::REQUEST_TIMEOUT,
-                format_args!("the body is too slow: {received} bytes of it came"),
-            )),
+        })?;
+        match &chunk {
+            Some(chunk) => self.received += chunk.len(),
+            None => self.client.begin_transfer(),
         }
+        Ok(chunk)
     }
 
-    /// The whole body. Only bytes that have come are counted, so a slow client holds up nobody.
+    /// The whole body. Only bytes that have come are counted.
     pub async fn read(&mut self, server: &Server) -> Result<Message, Refusal> {
         let limit = server.limits.max_body;
         let too_large = || Refusal::too_large("the body", limit, "max-body");
@@ -83,12 +104,13 @@ impl Call {
         let data = bytes.as_ptr().addr().wrapping_add(json_length.unwrap_or(0));
         let padding = data.wrapping_neg() % ALIGNMENT;
         bytes.resize(padding, 0);
-        let mut share = server.buffered.share();
+        let mut share = server.buffered.share(&self.client);
         while let Some(chunk) = self.chunk(&server.limits).await? {
             if self.received > limit {
                 return Err(too_large());
             }
-            append(&mut bytes, &chunk, &mut share)?;
+            share.buffer_async(chunk.len()).await?;
+            extend(&mut bytes, &chunk)?;
         }
         let bytes = Bytes::new(bytes).slice(padding..padding + self.received);
         let bytes = bytes.expect("all that was received follows the padding");
@@ -98,6 +120,8 @@ impl Call {
     /// Throws away what is left of the body. Closing on unread bytes would reset the connection, and
     /// a client that writes all before it reads would never see its refusal.
     pub fn finish(mut self) {
+        self.client.begin_transfer();
+        self.busy = None;
         if !self.body.is_end_stream() {
             tokio::spawn(time::timeout(LINGER, async move {
                 while let Ok(Some(_)) = wire::next_chunk(&mut self.body).await {}
@@ -142,17 +166,20 @@ pub struct Message {
 /// What follows a message's JSON, and the account of all that the message holds.
 pub struct Tail {
     bytes: Bytes,
+    /// Whether the JSON is too short for its elements to be worth counting.
+    is_light: bool,
     pub share: Share,
 }
 
 impl Message {
-    /// Whether opening and parsing it takes no time to speak of.
+    /// Whether opening and parsing it takes no time or memory to speak of, and never waits.
     pub fn is_light(&self) -> bool {
         self.encoding.is_none() && self.json_length.unwrap_or(self.bytes.len()) <= SHORT_JSON
     }
 
     /// Decompresses it, and parts its JSON from what follows.
     pub fn open(self, limits: &Limits) -> Result<(Bytes, Tail), Refusal> {
+        let is_light = self.is_light();
         let Self { bytes, encoding, json_length, mut share } = self;
         let bytes = match encoding {
             None => bytes,
@@ -161,7 +188,7 @@ impl Message {
         };
         let (end, middle) = (bytes.len(), json_length.unwrap_or(bytes.len()));
         match bytes.slice(0..middle).zip(bytes.slice(middle..end)) {
-            Some((json, bytes)) => Ok((json, Tail { bytes, share })),
+            Some((json, bytes)) => Ok((json, Tail { bytes, is_light, share })),
             None => Err(Refusal::bad_request(format_args!(
                 "{JSON_LENGTH} is {middle}, but the body has only {end} bytes"
             ))),
@@ -183,7 +210,9 @@ impl Tail {
             if bytes > limits.max_tensor {
                 return Err(Refusal::too_large(place, limits.max_tensor, "max-tensor"));
             }
-            self.share.buffer(if tensor.is_inline() { bytes } else { 0 })?;
+            if tensor.is_inline() && !self.is_light {
+                self.share.buffer(bytes)?;
+            }
             let value = tensor.decode(&mut self.bytes);
             let value = value.map_err(|error| Refusal::bad_request(error.at(place)))?;
             decoded.push((tensor.name.clone(), value));
@@ -220,6 +249,10 @@ pub fn malformed(cause: serde_json::Error) -> Refusal {
 /// Extends `bytes`, if `share` and the heap allow it.
 pub fn append(bytes: &mut Vec<u8>, more: &[u8], share: &mut Share) -> Result<(), Refusal> {
     share.buffer(more.len())?;
+    extend(bytes, more)
+}
+
+fn extend(bytes: &mut Vec<u8>, more: &[u8]) -> Result<(), Refusal> {
     bytes.try_reserve(more.len()).map_err(Refusal::busy)?;
     bytes.extend_from_slice(more);
     Ok(())

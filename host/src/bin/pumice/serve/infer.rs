@@ -17,7 +17,7 @@ use tokio::time::{self, Instant};
 use super::{
     Limits, Server,
     call::{self, Call, MAX_KEYS, Message},
-    limits::Share,
+    quota::Share,
     reply::{self, Answer, Refusal},
     repository::VERSION,
 };
@@ -75,9 +75,9 @@ struct Inference {
 
 pub async fn answer(server: &Arc<Server>, model: &str, call: &mut Call) -> Answer {
     // What cannot be served is refused before its body is read, but takes its place only afterwards.
-    drop((server.repository.session(model)?, server.admit()?));
+    drop((server.repository.session(model)?, server.admit(&call.client)?));
     let message = call.read(server).await?;
-    let (session, place) = (server.repository.session(model)?, server.admit()?);
+    let (session, place) = (server.repository.session(model)?, server.admit(&call.client)?);
     let (start, longest) = (Instant::now(), server.limits.timeout);
 
     let (is_light, shared, model) = (message.is_light(), server.clone(), model.to_owned());
@@ -91,11 +91,12 @@ pub async fn answer(server: &Arc<Server>, model: &str, call: &mut Call) -> Answe
     let timeout = inference.timeout.map_or(longest, |asked| asked.min(longest));
     let leash = Leash { server: server.clone(), is_dropped: Arc::default() };
     let (shared, is_dropped) = (server.clone(), leash.is_dropped.clone());
+    let share = server.buffered.share(&call.client);
     let run = server.workers.run(move || {
         let (_place, waited) = (place, start.elapsed());
         let outputs = inference.run(&is_dropped).inspect_err(|error| shared.notice(error))?;
         shared.metrics.count_run(&inference.model, waited, start.elapsed() - waited);
-        inference.reply(&outputs, shared.buffered.share())
+        inference.reply(&outputs, share)
     });
     within(start, timeout, run).await
 }

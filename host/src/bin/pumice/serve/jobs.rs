@@ -26,7 +26,8 @@ use tokio::{
 use super::{
     Server,
     call::{self, Call, Message},
-    limits::aside,
+    lane::aside,
+    quota::Share,
     reply::{self, Answer, Refusal},
     repository::hide,
     supervisor,
@@ -66,20 +67,21 @@ pub async fn answer(
     call: &mut Call,
 ) -> Answer {
     let message = call.read(server).await?;
-    let (start, place, shared) = (Instant::now(), server.admit()?, server.clone());
+    let (start, place, shared) = (Instant::now(), server.admit(&call.client)?, server.clone());
     let job = server.parser.run(move || Job::prepare(&shared, subcommand, message)).await?;
 
     let (server, (caller, body)) = (server.clone(), mpsc::channel(8));
+    let (busy, share) = (call.client.busy(), server.buffered.share(&call.client));
     tokio::spawn(async move {
         let timeout = server.limits.command_timeout;
         let late = || error!(Deadline, "the command passed its deadline of {timeout:?}").into();
         // Dropping the command's future kills its process.
         let outcome = tokio::select! {
-            outcome = job.run(&server, &caller, start) => outcome,
+            outcome = job.run(&server, &caller, start, share) => outcome,
             () = time::sleep_until(start + timeout) => Err(late()),
             () = keep_alive(&caller) => return,
         };
-        drop(place);
+        drop((place, busy));
         let failure = |refusal: Refusal| vec![line(&Event::Failed(refusal.message))];
         for part in outcome.unwrap_or_else(failure) {
             let _ = caller.send(part).await;
@@ -218,12 +220,13 @@ impl Job {
         budget.charge(bytes, Purpose::Workspace).map(Some)
     }
 
-    /// Runs the command in its turn, and gives the rest of the reply.
+    /// Runs the command in its turn, and gives the rest of the reply, which keeps `share`.
     async fn run(
         mut self,
         server: &Arc<Server>,
         caller: &mpsc::Sender<Bytes>,
         start: Instant,
+        share: Share,
     ) -> Result<Vec<Bytes>, Refusal> {
         let _turn = server.commands.turn().await;
         let _memory = self.borrow_memory(server)?;
@@ -256,17 +259,16 @@ impl Job {
         if status.code().is_none() {
             return Err(error!(Io, "the command was ended by {status}").into());
         }
-        let server = server.clone();
-        aside(move || self.collect(&server, status.success(), start)).await
+        aside(move || self.collect(share, status.success(), start)).await
     }
 
     fn collect(
         self,
-        server: &Server,
+        mut share: Share,
         succeeded: bool,
         start: Instant,
     ) -> Result<Vec<Bytes>, Refusal> {
-        let (mut share, mut contents) = (server.buffered.share(), Vec::new());
+        let mut contents = Vec::new();
         let mut read = |path: &PathBuf| {
             let length = fs::metadata(path).map_or(0, |file| file.len());
             share.buffer(length.try_into().unwrap_or(usize::MAX))?;

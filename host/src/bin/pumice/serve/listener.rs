@@ -1,6 +1,11 @@
 //! Connections, from the first to the drain of the last.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use hyper::{StatusCode, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -9,21 +14,29 @@ use pumice_core::ensure;
 use serde_json::json;
 use tokio::{
     io::AsyncWriteExt,
-    net::{TcpListener, TcpStream},
+    net::{TcpListener, TcpSocket, TcpStream},
     signal::unix::{SignalKind, signal},
     time::{self, Instant},
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Phase, Server, routes, supervisor};
-use crate::wire::{Impatient, failed_to, tls::Stream};
+use super::{
+    Phase, Server,
+    client::{Client, PERIOD},
+    eviction, routes,
+    socket::Socket,
+    supervisor,
+};
+use crate::wire::{failed_to, tls::Stream};
 
 /// How long a drain keeps idle connections, on which a request may already be on its way.
 const IDLE_GRACE: Duration = Duration::from_millis(500);
 /// How long a server whose device is lost says so before it exits.
 const LAST_WORDS: Duration = Duration::from_secs(1);
-/// The pause before looking again for a free connection, or for the end of the last one.
+/// The pause before looking again for the end of the last connection.
 const TICK: Duration = Duration::from_millis(10);
+/// How many connections may wait to be accepted. The client of one more tries again after a second.
+const BACKLOG: u32 = 4096;
 /// This also bounds a request's headers.
 const READ_BUFFER: usize = 128 << 10;
 
@@ -35,7 +48,7 @@ pub async fn serve(
 ) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate()).map_err(failed_to("handle SIGTERM"))?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(failed_to("handle SIGINT"))?;
-    let bound = TcpListener::bind(address).await.and_then(|port| Ok((port.local_addr()?, port)));
+    let bound = bind(address).and_then(|port| Ok((port.local_addr()?, port)));
     let (address, port) = bound.map_err(failed_to(format_args!("listen on {address}")))?;
     let scheme = if tls.is_some() { "https" } else { "http" };
     crate::setup::print_device(&server.repository.runtime);
@@ -70,17 +83,38 @@ pub async fn serve(
     Ok(())
 }
 
-/// Never returns. At the limit, further connections wait in the kernel's backlog.
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// Never returns. While one connection waits for a place, further ones wait in the backlog.
 async fn accept(server: &Arc<Server>, port: &TcpListener, tls: Option<&TlsAcceptor>) {
     loop {
-        if server.connections.used() < server.connections.limit()
-            && let Ok((stream, _)) = port.accept().await
-        {
-            welcome(server, stream, tls);
-        } else {
-            time::sleep(TICK).await;
+        match port.accept().await {
+            Ok((stream, _)) => {
+                let start = Instant::now();
+                while server.connections.used() == server.connections.limit() {
+                    server.is_crowded.store(start.elapsed() > PERIOD, Relaxed);
+                    make_room(server).await;
+                }
+                server.is_crowded.store(false, Relaxed);
+                welcome(server, stream, tls);
+            }
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                make_room(server).await;
+            }
+            Err(_) => server.connections.change().await,
         }
     }
+}
+
+/// Has a slow client's connection closed, if there is one, and gives that time to happen.
+async fn make_room(Server { connections, .. }: &Server) {
+    eviction::free_connection(&connections.holders(), connections.used());
+    connections.change().await;
 }
 
 /// Closes the port, but first takes the connections in its backlog, which closing would reset.
@@ -110,10 +144,11 @@ async fn drain(server: &Server) -> bool {
 }
 
 fn welcome(server: &Arc<Server>, stream: TcpStream, tls: Option<&TlsAcceptor>) {
-    let Some(place) = server.connections.take(1) else { return };
+    let client = Client::default();
+    let Some(place) = server.connections.take(&client) else { return };
     let (server, tls, patience) = (server.clone(), tls.cloned(), server.limits.client_timeout);
     tokio::spawn(async move {
-        let (_place, stream) = (place, Impatient::of_writes(stream, patience));
+        let (_place, stream) = (place, Socket::new(stream, client.clone(), patience));
         let stream: Box<dyn Stream> = match tls {
             None => Box::new(stream),
             Some(tls) => match time::timeout(patience, tls.accept(stream)).await {
@@ -121,12 +156,13 @@ fn welcome(server: &Arc<Server>, stream: TcpStream, tls: Option<&TlsAcceptor>) {
                 _ => return,
             },
         };
-        converse(&server, stream).await;
+        converse(&server, &client, stream).await;
     });
 }
 
-async fn converse(server: &Arc<Server>, stream: Box<dyn Stream>) {
-    let service = service_fn(|request| Box::pin(routes::answer(server.clone(), request)));
+async fn converse(server: &Arc<Server>, client: &Client, stream: Box<dyn Stream>) {
+    let service =
+        service_fn(|request| Box::pin(routes::answer(server.clone(), client.clone(), request)));
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(server.limits.client_timeout)

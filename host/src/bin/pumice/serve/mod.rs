@@ -1,35 +1,43 @@
 //! `pumice serve`: the Open Inference Protocol over HTTP, and remote commands.
 //!
 //! One thread moves bytes, and hands all that blocks to a [`Lane`]. Whatever a caller can make the
-//! server hold is counted in a [`Quota`]. Depends on `wire`, `setup` and the library.
+//! server hold is counted in a [`Quota`], and `eviction` takes it from slow clients when others need
+//! it. Depends on `wire`, `setup` and the library.
 
 mod call;
+mod client;
+mod descriptors;
+mod eviction;
 mod flags;
 mod infer;
 mod jobs;
-mod limits;
+mod lane;
 mod listener;
 mod metrics;
 mod models;
+mod quota;
 mod reply;
 mod repository;
 mod routes;
+mod socket;
 mod supervisor;
 mod uploads;
 
 use std::{
     mem,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
 use pumice::{Error, ErrorKind, Result, Runtime};
 use tokio::sync::watch;
 
 use crate::wire::{self, tls, token::Token};
+use client::Client;
 pub use flags::Flags;
 use flags::Limits;
-use limits::{Lane, Quota, Share};
+use lane::Lane;
 use metrics::Metrics;
+use quota::{Quota, Share};
 use reply::Refusal;
 use repository::Repository;
 pub use supervisor::end_with_server;
@@ -50,6 +58,8 @@ struct Server {
     /// Bytes of requests and replies.
     buffered: Quota,
     connections: Quota,
+    /// Whether a new connection has long been waiting for a place.
+    is_crowded: AtomicBool,
     /// Runs models.
     workers: Lane,
     /// Parses requests that are too long to keep the event loop for.
@@ -100,14 +110,20 @@ impl Server {
         let limits = flags.limits.clone();
         // Files get replaced under a server, and a mapping would show it half of each.
         let options = flags.setup.apply(pumice::Options::new().copy_weights(true))?;
+        let repository = Repository::new(&flags.models, || Runtime::new(&options))?;
+        // An upload has a file open beside its socket.
+        let descriptors = 1 + u64::from(flags.allow_upload);
+        let connections =
+            descriptors::affordable_connections(limits.max_connections.get(), descriptors);
         Ok(Self {
-            repository: Repository::new(&flags.models, || Runtime::new(&options))?,
+            repository,
             options: flags.setup.options.clone(),
             uploads: flags.allow_upload.then(|| Uploads::new(limits.max_upload)),
             metrics: Metrics::default(),
             admitted: Quota::new(limits.queue.saturating_add(limits.workers.get().into())),
             buffered: Quota::new(limits.max_buffered()),
-            connections: Quota::new(limits.max_connections.get()),
+            connections: Quota::new(connections),
+            is_crowded: AtomicBool::new(false),
             workers: Lane::new(limits.workers.get()),
             parser: Lane::new(1),
             loader: Lane::new(1),
@@ -132,11 +148,11 @@ impl Server {
     }
 
     /// A place in the queue.
-    fn admit(&self) -> Result<Share, Refusal> {
+    fn admit(&self, client: &Client) -> Result<Share, Refusal> {
         if let Some(loss) = self.loss.get() {
             return Err(loss.clone().into());
         }
-        self.admitted.take(1).ok_or_else(|| Refusal::busy("the queue is full"))
+        self.admitted.take(client).ok_or_else(|| Refusal::busy("the queue is full"))
     }
 
     /// Starts the way out if `error` says that the device is lost.

@@ -101,7 +101,7 @@ async fn change(
     work: fn(&Server, &str) -> Result<(), Refusal>,
 ) -> Answer {
     let message = call.read(server).await?;
-    let (place, shared, name) = (server.admit()?, server.clone(), name.to_owned());
+    let (place, shared, name) = (server.admit(&call.client)?, server.clone(), name.to_owned());
     let checked_work = move || {
         let _place = place;
         RepositoryJson::parse(&message.open(&shared.limits)?.0)?;

@@ -1,6 +1,10 @@
 //! From a method and a path to a reply, past the check of the caller.
 
-use std::{convert::Infallible, sync::Arc, time::Instant};
+use std::{
+    convert::Infallible,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Instant,
+};
 
 use hyper::{
     HeaderMap, Method, Request, StatusCode,
@@ -13,6 +17,7 @@ use serde_json::{Value, json};
 use super::{
     Server,
     call::Call,
+    client::Client,
     infer, jobs, metrics, models,
     reply::{self, Answer, Refusal, Reply},
     repository::VERSION,
@@ -72,9 +77,13 @@ impl<'a> Route<'a> {
     }
 }
 
-pub async fn answer(server: Arc<Server>, request: Request<Incoming>) -> Result<Reply, Infallible> {
+pub async fn answer(
+    server: Arc<Server>,
+    client: Client,
+    request: Request<Incoming>,
+) -> Result<Reply, Infallible> {
     let (head, body) = request.into_parts();
-    let mut call = Call::new(head.headers, body);
+    let mut call = Call::new(client, head.headers, body);
     let parts = head.uri.path().trim_matches('/').split('/');
     let parts: Vec<_> = parts.map(|part| percent_decode_str(part).decode_utf8_lossy()).collect();
     let found = Route::find(&parts.iter().map(|part| &**part).collect::<Vec<_>>());
@@ -105,7 +114,9 @@ pub async fn answer(server: Arc<Server>, request: Request<Incoming>) -> Result<R
         }
         refusal.into_reply()
     });
-    if !server.is_ready() || reply.status() == StatusCode::REQUEST_TIMEOUT {
+    // Clients that keep their connections busy take turns with those that wait for one.
+    let must_leave = !server.is_ready() || server.is_crowded.load(Relaxed);
+    if must_leave || reply.status() == StatusCode::REQUEST_TIMEOUT {
         reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     tally.status = Some(reply.status().as_u16());

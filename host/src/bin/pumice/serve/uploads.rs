@@ -17,7 +17,8 @@ use tempfile::{NamedTempFile, TempPath};
 use super::{
     Server,
     call::{self, Call},
-    limits::{Quota, Share, aside},
+    lane::aside,
+    quota::{Quota, Share},
     reply::{self, Answer, Refusal},
 };
 use crate::wire::{
@@ -88,18 +89,24 @@ impl Uploads {
         Some(kept.file.clone())
     }
 
-    /// Space for `bytes`, at the cost of the least recently used files that no command is using.
-    fn make_room(&self, bytes: usize) -> Result<Share, Refusal> {
-        self.check_size("the file", bytes)?;
-        let mut files = self.files();
-        loop {
-            if let Some(share) = self.space.take(bytes) {
-                return Ok(share);
+    /// Grows `space` by `bytes`, at the cost of the least recently used files that no command is
+    /// using, and then of slower uploads.
+    fn make_room(&self, space: &mut Share, bytes: usize) -> Result<(), Refusal> {
+        while !space.grow(bytes) {
+            if !self.delete_oldest() {
+                let in_use = || Refusal::busy("the space for uploads is in use");
+                return space.grow_by_evicting(bytes).then_some(()).ok_or_else(in_use);
             }
-            let idle = files.iter().filter(|(_, kept)| Arc::strong_count(&kept.file) == 1);
-            let oldest = idle.min_by_key(|(_, kept)| kept.last_use).map(|(name, _)| name.clone());
-            files.remove(&oldest.ok_or_else(|| Refusal::busy("the space for uploads is in use"))?);
         }
+        Ok(())
+    }
+
+    /// Whether there was a file to delete.
+    fn delete_oldest(&self) -> bool {
+        let mut files = self.files();
+        let idle = files.iter().filter(|(_, kept)| Arc::strong_count(&kept.file) == 1);
+        let oldest = idle.min_by_key(|(_, kept)| kept.last_use).map(|(name, _)| name.clone());
+        oldest.is_some_and(|name| files.remove(&name).is_some())
     }
 
     fn files(&self) -> MutexGuard<'_, HashMap<String, Kept>> {
@@ -128,13 +135,16 @@ pub async fn missing(server: &Arc<Server>, call: &mut Call) -> Answer {
     server.parser.run(sift).await
 }
 
-/// Streams the body to a file, and keeps that if it has the hash `digest`.
+/// Streams the body to a file, and keeps that if it has the hash `digest`. Only bytes that have
+/// come take space.
 pub async fn receive(server: &Arc<Server>, digest: &str, call: &mut Call) -> Answer {
     let (uploads, shared) = (server.uploads()?, server.clone());
     let no_length = || Refusal::new(StatusCode::LENGTH_REQUIRED, "an upload needs its length");
     let length = call.declared_length().ok_or_else(no_length)?;
-    let (space, mut file) = aside(move || {
-        let space = shared.uploads()?.make_room(length.max(BLOCK))?;
+    uploads.check_size("the file", length.max(BLOCK))?;
+    let mut space = uploads.space.share(&call.client);
+    let (mut space, mut file) = aside(move || {
+        shared.uploads()?.make_room(&mut space, BLOCK.saturating_sub(length))?;
         let file = NamedTempFile::with_prefix("pumice-upload-");
         Ok((space, file.map_err(failed_to("store an upload"))?))
     })
@@ -142,10 +152,12 @@ pub async fn receive(server: &Arc<Server>, digest: &str, call: &mut Call) -> Ans
 
     let mut hash = Context::new(&SHA256);
     while let Some(chunk) = call.chunk(&server.limits).await? {
-        (file, hash) = aside(move || {
+        let shared = server.clone();
+        (space, file, hash) = aside(move || {
+            shared.uploads()?.make_room(&mut space, chunk.len())?;
             hash.update(&chunk);
             file.as_file_mut().write_all(&chunk).map_err(failed_to("store an upload"))?;
-            Ok((file, hash))
+            Ok((space, file, hash))
         })
         .await?;
     }
@@ -153,6 +165,7 @@ pub async fn receive(server: &Arc<Server>, digest: &str, call: &mut Call) -> Ans
     if found != digest {
         return Err(Refusal::bad_request(format_args!("the upload's SHA-256 is {found} instead")));
     }
+    space.disown();
     let file = Arc::new(Stored { path: file.into_temp_path(), _space: space });
     uploads.files().insert(found, Kept { file, last_use: Instant::now() });
     reply::ok(&json!({}))
