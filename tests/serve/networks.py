@@ -62,6 +62,18 @@ def dense(mebibytes: int, seed: int = 0) -> onnx.ModelProto:
     return model(helper.make_graph([product], "dense", inputs, outputs, constants))
 
 
+def layers(count: int) -> onnx.ModelProto:
+    """Multiply a row of 512 by `count` weights of 1 MiB, each followed by a rectifier."""
+    weights = np.random.default_rng(0).standard_normal((count, 512, 512), np.float32)
+    constants = [numpy_helper.from_array(each, f"w{at}") for at, each in enumerate(weights)]
+    nodes = []
+    for at in range(count):
+        nodes.append(node("MatMul", [f"x{at}", f"w{at}"], [f"product{at}"]))
+        nodes.append(node("Relu", [f"product{at}"], [f"x{at + 1}"]))
+    inputs, outputs = [port("x0", FLOAT, [1, 512])], [port(f"x{count}", FLOAT, [1, 512])]
+    return model(helper.make_graph(nodes, "layers", inputs, outputs, constants))
+
+
 def fill(folder: Path) -> Path:
     """Make a folder of `double`, `echo`, `count` and `zeros`."""
     folder.mkdir()

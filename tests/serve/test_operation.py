@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
 
+import numpy as np
 import onnx
 
 from tests.models.cache import RELEASE_BINARY, ROOT
@@ -21,6 +22,7 @@ from .harness import (
     Case,
     Reply,
     Server,
+    binary_request,
     counting,
     request,
     wait_until,
@@ -158,6 +160,33 @@ class Load(Case):
                 stop.set()
         self.assertEqual(set().union(*(client.result() for client in clients)), set(versions))
         self.assertNotEqual(*versions)
+
+
+class Memory(Case):
+    def excess(self, server: Server) -> float:
+        """Give the MiB that are resident beyond the budget."""
+        resident = server.metric("process_resident_memory_bytes")
+        return (resident - server.metric("pumice_memory_bytes")) / 2**20
+
+    def test_reloading_and_unloading_give_memory_back(self) -> None:
+        onnx.save(networks.layers(24), self.models / "layers.onnx")
+        server = self.serve("--load", "double")
+        at_start = self.excess(server)
+        for verb in 5 * ["load"] + ["unload"]:
+            self.assertEqual(load(server, "layers", verb).status, 200)
+            self.assertLess(self.excess(server), at_start + 8, verb)
+
+    def test_large_requests_give_memory_back(self) -> None:
+        server = self.serve()
+        at_start = server.metric("process_resident_memory_bytes")
+
+        def double(mebibytes: int) -> int:
+            ones = np.ones(mebibytes << 18, np.float32)
+            return server.infer("double", *binary_request({"x": ones})).status
+
+        with ThreadPoolExecutor(3) as pool:
+            self.assertEqual(set(pool.map(double, 3 * [40, 28, 20, 12, 4])), {200})
+        wait_until(lambda: server.metric("process_resident_memory_bytes") < at_start + (8 << 20))
 
 
 class End(Case):

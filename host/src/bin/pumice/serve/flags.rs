@@ -57,7 +57,7 @@ pub struct Limits {
     /// How many more may wait
     #[arg(long, value_name = "N", default_value = "64")]
     pub queue: usize,
-    /// How many connections may be open
+    /// How many connections may be open. At the limit, idle and stalled ones make room
     #[arg(long, value_name = "N", default_value = "512")]
     pub max_connections: NonZeroUsize,
     /// The longest body of a request, also after decompression
@@ -81,7 +81,7 @@ pub struct Limits {
     /// How long a client may take over its headers, or leave a body or a connection idle
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = timeout)]
     pub client_timeout: Duration,
-    /// The device counts as lost when a run that was told to stop goes on for this long
+    /// A GPU counts as lost when a run that was told to stop goes on for this long
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = timeout)]
     pub stall_timeout: Duration,
     /// After SIGTERM, go on serving for this long with readiness failing

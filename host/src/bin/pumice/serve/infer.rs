@@ -2,10 +2,7 @@
 
 use std::{
     io::{self, BufWriter, Write},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -17,6 +14,7 @@ use tokio::time::{self, Instant};
 use super::{
     Limits, Server,
     call::{self, Call, MAX_KEYS, Message},
+    cancellation::Cancellation,
     quota::Share,
     reply::{self, Answer, Refusal},
     repository::VERSION,
@@ -89,12 +87,13 @@ pub async fn answer(server: &Arc<Server>, model: &str, call: &mut Call) -> Answe
     };
 
     let timeout = inference.timeout.map_or(longest, |asked| asked.min(longest));
-    let leash = Leash { server: server.clone(), is_dropped: Arc::default() };
-    let (shared, is_dropped) = (server.clone(), leash.is_dropped.clone());
+    let (shared, (cancellation, _cancel)) = (server.clone(), Cancellation::new(server));
     let share = server.buffered.share(&call.client);
     let run = server.workers.run(move || {
         let (_place, waited) = (place, start.elapsed());
-        let outputs = inference.run(&is_dropped).inspect_err(|error| shared.notice(error))?;
+        let outputs = inference.run(&cancellation);
+        shared.has_run.store(true, Relaxed);
+        let outputs = outputs.inspect_err(|error| shared.notice(error))?;
         shared.metrics.count_run(&inference.model, waited, start.elapsed() - waited);
         inference.reply(&outputs, share)
     });
@@ -111,33 +110,6 @@ async fn within<T>(
         // The timer ticks only once a millisecond.
         Ok(Ok(_)) if start.elapsed() > timeout => Err(late().into()),
         outcome => outcome.map_err(|_| late())?,
-    }
-}
-
-/// Stops a run that nobody waits for any more, and takes one that will not stop for a lost device.
-struct Leash {
-    server: Arc<Server>,
-    /// The run holds the other reference for as long as it lasts.
-    is_dropped: Arc<AtomicBool>,
-}
-
-impl Drop for Leash {
-    fn drop(&mut self) {
-        if Arc::strong_count(&self.is_dropped) == 1 {
-            return;
-        }
-        self.is_dropped.store(true, Relaxed);
-        let (server, run) = (self.server.clone(), Arc::downgrade(&self.is_dropped));
-        tokio::spawn(async move {
-            let (start, limit) = (Instant::now(), server.limits.stall_timeout);
-            while run.strong_count() > 0 {
-                if start.elapsed() > limit {
-                    let stall = error!(DeviceLost, "a run has not stopped after {limit:?}");
-                    return server.notice(&stall);
-                }
-                time::sleep(Duration::from_millis(100)).await;
-            }
-        });
     }
 }
 
@@ -172,16 +144,15 @@ impl Inference {
         })
     }
 
-    fn run(&self, is_dropped: &AtomicBool) -> Result<Outputs, Error> {
-        let interrupt = || {
-            ensure!(!is_dropped.load(Relaxed), Cancelled, "nobody waits for the run");
-            Ok(())
-        };
+    fn run(&self, cancellation: &Cancellation) -> Result<Outputs, Error> {
+        let interrupt = || cancellation.check();
         let inputs = self.inputs.iter().map(Tensor::borrow).collect::<Result<Vec<_>, _>>()?;
         self.session.with_context(|context| {
             let options = RunOptions { interrupt: Some(&interrupt), ..RunOptions::default() };
-            context.run_until_idle(&inputs, options)?;
-            context.outputs()
+            cancellation.watch(|| {
+                context.run_until_idle(&inputs, options)?;
+                context.outputs()
+            })
         })
     }
 

@@ -5,6 +5,7 @@
 //! it. Depends on `wire`, `setup` and the library.
 
 mod call;
+mod cancellation;
 mod client;
 mod descriptors;
 mod eviction;
@@ -13,6 +14,7 @@ mod infer;
 mod jobs;
 mod lane;
 mod listener;
+mod memory;
 mod metrics;
 mod models;
 mod quota;
@@ -62,6 +64,8 @@ struct Server {
     is_crowded: AtomicBool,
     /// Runs models.
     workers: Lane,
+    /// Whether a run has ended since `memory` last looked.
+    has_run: AtomicBool,
     /// Parses requests that are too long to keep the event loop for.
     parser: Lane,
     /// Loads and unloads.
@@ -84,6 +88,7 @@ enum Phase {
 }
 
 pub fn main(flags: &Flags) -> Result<()> {
+    memory::use_one_heap();
     let token = Token::find(flags.token_file.as_deref())?;
     flags.check_exposure(token.is_some())?;
     let tls = flags.tls_cert.as_ref().zip(flags.tls_key.as_ref());
@@ -91,6 +96,7 @@ pub fn main(flags: &Flags) -> Result<()> {
     let server = Arc::new(Server::new(flags, token)?);
     // The port opens only afterwards, so that a balancer moves on at once instead of waiting.
     server.repository.load_at_start(&flags.load, flags.strict)?;
+    memory::start_trimming(&server)?;
 
     let events = wire::event_loop()?;
     let outcome = events.block_on(listener::serve(&server, flags.listen, tls));
@@ -125,6 +131,7 @@ impl Server {
             connections: Quota::new(connections),
             is_crowded: AtomicBool::new(false),
             workers: Lane::new(limits.workers.get()),
+            has_run: AtomicBool::new(false),
             parser: Lane::new(1),
             loader: Lane::new(1),
             commands: Lane::new(1),

@@ -7,8 +7,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Server,
+    Phase, Server,
     call::{self, Call},
+    cancellation::Cancellation,
     reply::{self, Answer, Refusal},
     repository::VERSION,
 };
@@ -82,12 +83,18 @@ pub async fn index(server: &Arc<Server>, call: &mut Call) -> Answer {
     server.parser.run(list).await
 }
 
+/// The load stops if its client leaves, or the server does.
 pub async fn load(server: &Arc<Server>, name: &str, call: &mut Call) -> Answer {
-    let work = |server: &Server, name: &str| {
-        let loaded = server.repository.load(name, &server.repository.path(name)?);
+    let (cancellation, _cancel) = Cancellation::new(server);
+    let work = move |server: &Server, name: &str| {
+        let path = server.repository.path(name)?;
+        let loaded = server.repository.load(name, &path, &|| cancellation.check());
         Ok(loaded.inspect_err(|error| server.notice(error))?)
     };
-    change(server, name, call, work).await
+    tokio::select! {
+        answer = change(server, name, call, work) => answer,
+        () = server.reach(Phase::Closing) => Err(Refusal::busy("the server is stopping")),
+    }
 }
 
 pub async fn unload(server: &Arc<Server>, name: &str, call: &mut Call) -> Answer {
@@ -98,7 +105,7 @@ async fn change(
     server: &Arc<Server>,
     name: &str,
     call: &mut Call,
-    work: fn(&Server, &str) -> Result<(), Refusal>,
+    work: impl FnOnce(&Server, &str) -> Result<(), Refusal> + Send + 'static,
 ) -> Answer {
     let message = call.read(server).await?;
     let (place, shared, name) = (server.admit(&call.client)?, server.clone(), name.to_owned());

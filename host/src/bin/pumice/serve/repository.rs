@@ -42,7 +42,7 @@ impl Repository {
         }
         for name in names {
             let path = self.path(&name).map_err(|refusal| error!(Io, "{}", refusal.message))?;
-            match self.load(&name, &path) {
+            match self.load(&name, &path, &|| Ok(())) {
                 Err(error) if is_strict || error.kind() == ErrorKind::DeviceLost => {
                     return Err(error);
                 }
@@ -61,10 +61,12 @@ impl Repository {
         found.ok_or_else(|| Refusal::not_found(format_args!("there is no model `{name}`")))
     }
 
-    /// Loads or reloads. An earlier version serves until the new one is ready, and stays if it fails.
-    pub fn load(&self, name: &str, path: &Path) -> Result<()> {
+    /// Loads or reloads. An earlier version serves until the new one is ready, and stays if it fails
+    /// or the `interrupt` does.
+    pub fn load(&self, name: &str, path: &Path, interrupt: &dyn Fn() -> Result<()>) -> Result<()> {
         let start = Instant::now();
-        let loaded = self.runtime.open(path).map_err(|error| self.without_folder(&error));
+        let loaded = self.runtime.open_interruptible(path, interrupt);
+        let loaded = loaded.map_err(|error| self.without_folder(&error));
         let mut models = self.models();
         let earlier = match (&loaded, models.get(name)) {
             (Ok(session), _) => models.insert(name.into(), Ok(session.clone())),
@@ -90,6 +92,11 @@ impl Repository {
             self.path(name)?;
             Err(Refusal::not_found(format_args!("model `{name}` is unavailable: {reason}")))
         })
+    }
+
+    /// All the loaded models.
+    pub fn sessions(&self) -> Vec<Session> {
+        self.models().values().flatten().cloned().collect()
     }
 
     /// The loaded model, or why there is none.
