@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use pumice_core::{
-    Result,
+    Interrupt, Result,
     device::{Access, Kernel, Launch, Layouts},
     tensor::{Layout, Order},
 };
@@ -91,19 +91,27 @@ impl Kernel for Attention {
             sizes,
         };
 
-        let job = Job::new(if packs { "attention" } else { "attention-few" }, move |memory| {
-            plan.kernel.machine.pool.run(heads * queries.count(), workers, &|task| {
-                let head = plan
-                    .head(memory, task.index / queries.count())
-                    .band(queries.get(task.index % queries.count()));
-                let scratch = scratch.of(memory.workspace, task);
-                if packs {
-                    plan.attend(head, scratch);
-                } else {
-                    plan.attend_unpacked(head, scratch);
-                }
-            });
-        });
+        let job = Job::new(
+            if packs { "attention" } else { "attention-few" },
+            move |memory, interrupt| {
+                plan.kernel.machine.pool.run(
+                    interrupt,
+                    heads * queries.count(),
+                    workers,
+                    &|task| {
+                        let head = plan
+                            .head(memory, task.index / queries.count())
+                            .band(queries.get(task.index % queries.count()));
+                        let scratch = scratch.of(memory.workspace, task);
+                        if packs {
+                            plan.attend(head, scratch, task.interrupt);
+                        } else {
+                            plan.attend_unpacked(head, scratch, task.interrupt);
+                        }
+                    },
+                );
+            },
+        );
         Ok(job.with_workspace(scratch.bytes()))
     }
 }
@@ -154,13 +162,13 @@ impl Plan {
         }
     }
 
-    fn attend(&self, head: Head, scratch: Span) {
+    fn attend(&self, head: Head, scratch: Span, interrupt: &Interrupt) {
         let unit = self.kernel.machine.unit;
         let (keys, rest) = scratch.split(self.sizes[0]);
         let (values, scores) = rest.split(self.sizes[1]);
         let (keys, values) = (
-            Panels::pack(unit, head.keys.transposed(), keys),
-            Panels::pack(unit, head.values, values),
+            Panels::pack(unit, head.keys.transposed(), keys, interrupt),
+            Panels::pack(unit, head.values, values, interrupt),
         );
         let multiply = |left, depth, right, output| {
             Block {
@@ -172,9 +180,10 @@ impl Plan {
                 output,
                 upcoming: Upcoming::NONE,
             }
-            .multiply(unit);
+            .multiply(unit, interrupt);
         };
-        for rows in Blocks::at_most(head.queries.rows(), self.block, TILE_ROWS).iter() {
+        let blocks = Blocks::at_most(head.queries.rows(), self.block, TILE_ROWS);
+        for rows in interrupt.each(blocks.iter(), 64 * self.block) {
             let head = head.band(rows.clone());
             // The padding of the keys gives scores too, which saves storing part of a vector.
             let padded = head.keys.rows().next_multiple_of(unit.lanes());
@@ -185,39 +194,48 @@ impl Plan {
             let by_row = &mut by_row[..rows.len()];
             vectorized!(unit, |simd| {
                 for (row, highest) in by_row.iter_mut().enumerate() {
-                    *highest = self.score(simd, &head, row, scores.row(row));
+                    *highest = self.score(simd, &head, row, scores.row(row), interrupt);
                 }
                 for (row, value) in by_row.iter_mut().enumerate() {
-                    *value = weigh(simd, scores.row(row), head.keys.rows(), *value);
+                    *value = weigh(simd, scores.row(row), head.keys.rows(), *value, interrupt);
                 }
             });
             multiply(Left::of_grid(scores), &self.depths[1], values, head.output);
             vectorized!(unit, |simd| for (row, &factor) in by_row.iter().enumerate() {
-                scale(simd, head.output.row(row), factor);
+                scale(simd, head.output.row(row), factor, interrupt);
             });
         }
     }
 
-    fn attend_unpacked(&self, head: Head, scratch: Span) {
+    fn attend_unpacked(&self, head: Head, scratch: Span, interrupt: &Interrupt) {
         let (unit, scores) = (self.kernel.machine.unit, scratch.part(0, head.keys.rows()));
         for row in 0..head.queries.rows() {
-            multiply_vector(unit, head.queries.row(row), head.keys.transposed(), scores);
+            multiply_vector(unit, head.queries.row(row), head.keys.transposed(), scores, interrupt);
             vectorized!(unit, |simd| {
-                let highest = self.score(simd, &head, row, scores);
-                scale(simd, scores, weigh(simd, scores, scores.len(), highest));
+                let highest = self.score(simd, &head, row, scores, interrupt);
+                let factor = weigh(simd, scores, scores.len(), highest, interrupt);
+                scale(simd, scores, factor, interrupt);
             });
-            multiply_vector(unit, scores, head.values, head.output.row(row));
+            multiply_vector(unit, scores, head.values, head.output.row(row), interrupt);
         }
     }
 
     /// Turns one query's products, which may be padded, into scores, and gives the highest.
     #[inline(always)]
-    fn score<S: Simd>(&self, simd: S, head: &Head, row: usize, products: Span) -> f32 {
+    fn score<S: Simd>(
+        &self,
+        simd: S,
+        head: &Head,
+        row: usize,
+        products: Span,
+        interrupt: &Interrupt,
+    ) -> f32 {
         let (real, factor) = (products.part(0, head.keys.rows()), simd.splat(self.kernel.scale));
         let mut highest = simd.splat(f32::NEG_INFINITY);
         // Padding with NaN keeps it from being the highest.
         match head.mask {
-            Some(mask) => simd.sweep(
+            Some(mask) => simd.sweep_until(
+                interrupt,
                 [real, mask.row(row)],
                 f32::NAN,
                 products,
@@ -228,7 +246,8 @@ impl Plan {
                     score
                 },
             ),
-            None => simd.sweep(
+            None => simd.sweep_until(
+                interrupt,
                 [real],
                 f32::NAN,
                 products,
@@ -246,6 +265,9 @@ impl Plan {
 /// Turns one query's `scores`, of which so many are `real`, into weights, and gives the factor that
 /// makes their sum one.
 #[inline(always)]
-fn weigh<S: Simd>(simd: S, scores: Span, real: usize, highest: f32) -> f32 {
-    if real == 0 { 1.0 } else { exponentiate(simd, scores.part(0, real), scores, highest).recip() }
+fn weigh<S: Simd>(simd: S, scores: Span, real: usize, highest: f32, interrupt: &Interrupt) -> f32 {
+    if real == 0 {
+        return 1.0;
+    }
+    exponentiate(simd, scores.part(0, real), scores, highest, interrupt).recip()
 }

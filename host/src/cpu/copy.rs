@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use pumice_core::{
-    Result,
+    Interrupt, Result,
     device::{Access, Kernel, Launch, Layouts},
     tensor::{Layout, PerAxis, coalesce},
 };
 
 use super::{
-    job::{Job, Memory},
+    job::Job,
     machine::{Machine, periods, pieces, position_of},
     simd::{Simd, Unit, Vector, vectorized},
     span::{Grid, Plain, Span},
@@ -33,6 +33,25 @@ pub fn copy_floats(unit: Unit, from: Grid, to: Grid) {
             vectorized!(unit, |_simd| interleave::<3>(from.transposed(), to));
         }
         _ => copy_elements(from, to),
+    }
+}
+
+/// Has `copy` copy between grids of one size, which may be large, a block at a time.
+#[inline]
+pub fn copy_in_blocks<T: Plain>(
+    from: Grid<T>,
+    to: Grid<T>,
+    interrupt: &Interrupt,
+    copy: impl Fn(Grid<T>, Grid<T>),
+) {
+    /// The fewest rows of a block, so that a transpose still has whole squares and cache lines.
+    const BAND: usize = 64;
+    let [rows, columns] = to.sizes();
+    let height = (Interrupt::INTERVAL >> columns.max(1).ilog2()).max(BAND);
+    for band in interrupt.each(pieces(0..rows, height), 16) {
+        for part in interrupt.pieces(0..columns, band.len()) {
+            copy(from.part(band.clone(), part.clone()), to.part(band.clone(), part));
+        }
     }
 }
 
@@ -133,12 +152,14 @@ impl StridedCopy {
         Self { layouts }
     }
 
-    pub fn run(&self, machine: &Machine, from: Span<u8>, to: Span<u8>) {
+    pub fn run(&self, machine: &Machine, from: Span<u8>, to: Span<u8>, interrupt: &Interrupt) {
         match self.layouts[0].dtype.size() {
-            1 => self.run_as::<u8>(machine, [from, to], &copy_elements),
-            2 => self.run_as::<u16>(machine, [from, to], &copy_elements),
-            4 => self.run_as(machine, [from, to], &|from, to| copy_floats(machine.unit, from, to)),
-            _ => self.run_as::<u64>(machine, [from, to], &copy_elements),
+            1 => self.run_as::<u8>(machine, [from, to], interrupt, &copy_elements),
+            2 => self.run_as::<u16>(machine, [from, to], interrupt, &copy_elements),
+            4 => self.run_as(machine, [from, to], interrupt, &|from, to| {
+                copy_floats(machine.unit, from, to)
+            }),
+            _ => self.run_as::<u64>(machine, [from, to], interrupt, &copy_elements),
         }
     }
 
@@ -146,6 +167,7 @@ impl StridedCopy {
         &self,
         machine: &Machine,
         spans: [Span<u8>; 2],
+        interrupt: &Interrupt,
         copy: &(dyn Fn(Grid<T>, Grid<T>) + Sync),
     ) {
         let (shape, count) = (&self.layouts[0].shape, self.layouts[0].count());
@@ -164,12 +186,18 @@ impl StridedCopy {
             return;
         }
         let height = shape[outer];
-        machine.share(shape[..=outer].iter().product(), 16, count / 2, &|rows| {
-            for (index, band, _) in periods(rows, height) {
-                let [from, to] = matrices(index);
-                copy(from.band(band.clone()), to.band(band));
-            }
-        });
+        machine.share(
+            interrupt,
+            shape[..=outer].iter().product(),
+            16,
+            count / 2,
+            &|rows, interrupt| {
+                for (index, band, _) in interrupt.each(periods(rows, height), 64) {
+                    let [from, to] = matrices(index);
+                    copy_in_blocks(from.band(band.clone()), to.band(band), interrupt, copy);
+                }
+            },
+        );
     }
 }
 
@@ -182,8 +210,8 @@ impl Kernel for CopyKernel {
 
     fn plan(self: Arc<Self>, layouts: &Layouts) -> Result<Box<dyn Launch>> {
         let copy = StridedCopy::new(&layouts.operands[0], &layouts.outputs[0]);
-        Ok(Job::new("copy", move |memory: &Memory| {
-            copy.run(&self.0, memory.operands[0], memory.output)
+        Ok(Job::new("copy", move |memory, interrupt| {
+            copy.run(&self.0, memory.operands[0], memory.output, interrupt)
         }))
     }
 }

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use pumice_core::{
-    Result,
+    Interrupt, Result,
     device::{Access, Kernel, Launch, Layouts},
     primitive::Indexing,
     tensor::{DType, Layout, Order, PerAxis, coalesce, resolve_axis, stray_index},
 };
 
 use super::{job::Job, machine::position_of, span::Span};
+
+/// The rough cycles of finding what an index picks.
+const PICK_CYCLES: usize = 32;
 
 /// The place along an axis of `size` that `index` stands for; a negative one counts from the end.
 #[inline]
@@ -38,10 +41,10 @@ impl Kernel for GatherSlices {
         }
         let (bytes, size, count) = (slice.dense_bytes(), data.shape[axis], indices.count());
         let outer: usize = data.shape[..axis].iter().product();
-        Ok(Job::fallible("gather", move |memory| {
-            for block in 0..outer {
+        Ok(Job::fallible("gather", move |memory, interrupt| {
+            for block in interrupt.each(0..outer, PICK_CYCLES) {
                 let start = position_of(&data, axis, block);
-                for pick in 0..count {
+                for pick in interrupt.each(0..count, PICK_CYCLES) {
                     let at = position_of(&indices, indices.rank(), pick);
                     let index = match indices.dtype {
                         DType::I64 => memory.operands[1].cast::<u64>().get(at) as i64,
@@ -50,7 +53,10 @@ impl Kernel for GatherSlices {
                     let found = resolve_index(index, size)?;
                     let from = start.wrapping_add_signed(found as isize * data.strides[axis]);
                     let from = memory.operands[0].part(from * data.dtype.size(), bytes);
-                    memory.output.part((block * count + pick) * bytes, bytes).copy_from(from);
+                    memory
+                        .output
+                        .part((block * count + pick) * bytes, bytes)
+                        .copy_until(from, interrupt);
                 }
             }
             Ok(())
@@ -81,24 +87,24 @@ impl Kernel for Addressed {
         let whole = move |layout: &Layout| (layout.offset * size, layout.dense_bytes());
         let (data, updates) = (whole(&data), layouts.operands.get(2).map(whole));
         let name = if updates.is_some() { "scatter" } else { "gather-addressed" };
-        Ok(Job::fallible(name, move |memory| {
+        Ok(Job::fallible(name, move |memory, interrupt| {
             let (data, indices) =
                 (memory.operands[0].part(data.0, data.1), memory.operands[1].cast());
             let Some((start, length)) = updates else {
-                return addresses.visit(indices, |pick, address| {
+                return addresses.visit(indices, interrupt, |pick, address| {
                     memory
                         .output
                         .part(pick * bytes, bytes)
-                        .copy_from(data.part(address * size, bytes))
+                        .copy_until(data.part(address * size, bytes), interrupt)
                 });
             };
             let updates = memory.operands[2].part(start, length);
-            memory.output.part(0, data.len()).copy_from(data);
-            addresses.visit(indices, |pick, address| {
+            memory.output.part(0, data.len()).copy_until(data, interrupt);
+            addresses.visit(indices, interrupt, |pick, address| {
                 memory
                     .output
                     .part(address * size, bytes)
-                    .copy_from(updates.part(pick * bytes, bytes))
+                    .copy_until(updates.part(pick * bytes, bytes), interrupt)
             })
         }))
     }
@@ -155,13 +161,18 @@ impl Addresses {
 
     /// Gives the number and the address of each pick, up to the first that is out of range.
     #[inline]
-    fn visit(&self, indices: Span<u64>, visit: impl Fn(usize, usize)) -> Result<()> {
+    fn visit(
+        &self,
+        indices: Span<u64>,
+        interrupt: &Interrupt,
+        visit: impl Fn(usize, usize),
+    ) -> Result<()> {
         let last = self.indices.rank() - 1;
         let length = self.indices.shape[last];
-        for line in 0..self.indices.count() / length {
+        for line in interrupt.each(0..self.indices.count() / length, PICK_CYCLES) {
             let [first, origin] =
                 [&self.indices, &self.origins].map(|all| position_of(all, last, line));
-            for at in 0..length {
+            for at in interrupt.each(0..length, PICK_CYCLES) {
                 let mut address = origin + at * self.origins.strides[last] as usize;
                 for &(distance, size, stride) in &self.coordinates {
                     let distance = distance + at as isize * self.indices.strides[last];

@@ -1,7 +1,7 @@
 //! The one kind of launch that all CPU kernels plan: a closure over real sizes.
 
 use pumice_core::{
-    Result,
+    Interrupt, Result,
     device::{Buffers, Launch, MAX_OPERANDS, Queue},
 };
 
@@ -22,7 +22,8 @@ impl<'a> Memory<'a> {
     }
 }
 
-type Body = dyn Fn(&Memory) -> Result<()> + Send + Sync;
+/// Once it is interrupted, it may return with anything in the outputs.
+type Body = dyn Fn(&Memory, &Interrupt) -> Result<()> + Send + Sync;
 
 pub struct Job {
     name: &'static str,
@@ -33,16 +34,19 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(name: &'static str, body: impl Fn(&Memory) + Send + Sync + 'static) -> Box<Self> {
-        Self::fallible(name, move |memory| {
-            body(memory);
+    pub fn new(
+        name: &'static str,
+        body: impl Fn(&Memory, &Interrupt) + Send + Sync + 'static,
+    ) -> Box<Self> {
+        Self::fallible(name, move |memory, interrupt| {
+            body(memory, interrupt);
             Ok(())
         })
     }
 
     pub fn fallible(
         name: &'static str,
-        body: impl Fn(&Memory) -> Result<()> + Send + Sync + 'static,
+        body: impl Fn(&Memory, &Interrupt) -> Result<()> + Send + Sync + 'static,
     ) -> Box<Self> {
         Box::new(Self { name, workspace_bytes: 0, overwritable: 0, body: Box::new(body) })
     }
@@ -86,6 +90,8 @@ impl Launch for Job {
         };
         let [output, second_output] =
             [0, 1].map(|at| buffers.outputs.get(at).map_or(Span::EMPTY, |&b| Span::writing(b)));
-        (self.body)(&Memory { operands, output, second_output, workspace })
+        let memory = Memory { operands, output, second_output, workspace };
+        let outcome = (self.body)(&memory, buffers.interrupt);
+        buffers.interrupt.outcome().and(outcome)
     }
 }

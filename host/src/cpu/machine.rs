@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use pumice_core::tensor::Layout;
+use pumice_core::{Interrupt, tensor::Layout};
 
 use super::{
     simd::Unit,
@@ -34,20 +34,23 @@ impl Machine {
         sizes.iter().fold(1usize, |all, &size| all.saturating_mul(size)) / (2 * self.unit.lanes())
     }
 
-    /// Shares out `0..count`, which takes roughly so many `cycles`, in multiples of `grain`.
+    /// Shares out `0..count`, which takes roughly so many `cycles`, in multiples of `grain`. The parts
+    /// may be of any size, so `work` must ask the interrupt that it is given.
     pub fn share(
         &self,
+        interrupt: &Interrupt,
         count: usize,
         grain: usize,
         cycles: usize,
-        work: &(dyn Fn(Range<usize>) + Sync),
+        work: &(dyn Fn(Range<usize>, &Interrupt) + Sync),
     ) {
         let workers = self.workers(cycles);
         if workers == 1 {
-            return work(0..count);
+            return work(0..count, interrupt);
         }
         let blocks = Blocks::about(count, 4 * workers, grain);
-        self.pool.run(blocks.count(), workers, &|task| work(blocks.get(task.index)));
+        let work = |task: Task| work(blocks.get(task.index), task.interrupt);
+        self.pool.run(interrupt, blocks.count(), workers, &work);
     }
 }
 
@@ -160,7 +163,7 @@ impl Scratch {
         self.each.saturating_mul(self.workers * size_of::<f32>()).min(isize::MAX as usize / 2)
     }
 
-    pub fn of(self, workspace: Span<'_>, task: Task) -> Span<'_> {
+    pub fn of<'a>(self, workspace: Span<'a>, task: Task) -> Span<'a> {
         workspace.part(task.worker * self.each, self.each)
     }
 }

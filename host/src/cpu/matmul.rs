@@ -36,7 +36,8 @@ pub fn prepare(machine: &Machine, arena: &Arc<Arena>, step: &Step) -> Result<Arc
         }));
     };
     let [depth, columns] = [2, 1].map(|back| right.shape()[right.shape().len() - back]);
-    let origin = Origin { tensor: right, method: "matrix", store: step.store };
+    let origin =
+        Origin { tensor: right, method: "matrix", store: step.store, interrupt: step.interrupt };
     let (epilogue, affine) = Epilogue::folding(step, columns, 0);
     let weights = Weights::pack(
         machine,
@@ -131,12 +132,12 @@ impl Plan {
     fn by_vectors(self) -> Box<Job> {
         let Product { batches, rows, depth, columns, .. } = self.product;
         let workspace_bytes = self.epilogue.workspace_bytes(0);
-        let job = Job::new("matmul-few", move |memory| {
+        let job = Job::new("matmul-few", move |memory, interrupt| {
             let machine = &self.kernel.machine;
             let finishing = self.epilogue.start(machine.unit, memory);
             let cycles = machine.multiply_cycles(&[batches, TILE_ROWS, depth, columns]);
-            machine.share(batches * columns, 16 * LINE, cycles, &|all| {
-                for (batch, columns, _) in periods(all, columns) {
+            machine.share(interrupt, batches * columns, 16 * LINE, cycles, &|all, interrupt| {
+                for (batch, columns, _) in interrupt.each(periods(all, columns), 100) {
                     for row in batch * rows..(batch + 1) * rows {
                         let (left, output) = (
                             self.left(memory, row).part(0, depth),
@@ -147,8 +148,9 @@ impl Plan {
                             left,
                             self.right(memory, batch, columns.clone()),
                             output.row(0),
+                            interrupt,
                         );
-                        finishing.complete(row..row + 1, columns.clone());
+                        finishing.complete(row..row + 1, columns.clone(), interrupt);
                     }
                 }
             });
@@ -168,45 +170,53 @@ impl Plan {
         let workspace_bytes = self.epilogue.workspace_bytes(scratch.bytes());
         let stride = self.starts.strides[self.starts.rank() - 1] as usize;
 
-        let job = Job::new(if product.packs { "matmul" } else { "matmul-packed" }, move |memory| {
-            let finishing = self.epilogue.start(unit, memory);
-            self.kernel.machine.pool.run(tiling.tasks(), tiling.workers, &|task| {
-                let (batch, rows, columns) = tiling.task(task.index);
-                let (right, start) = match &self.kernel.weights {
-                    Some(weights) => (
-                        weights.panels(0).starting_at(columns.start),
-                        Start::Bias(weights.bias(0, columns.clone())),
-                    ),
-                    None => {
-                        let scratch = scratch.of(finishing.workspace, task);
-                        (
-                            Panels::pack(unit, self.right(memory, batch, columns.clone()), scratch),
-                            Start::Zero,
-                        )
-                    }
-                };
-                let first = batch * product.rows + rows.start;
-                for rows in Blocks::at_most(rows.len(), height, TILE_ROWS).iter() {
-                    let rows = first + rows.start..first + rows.end;
-                    let (left, size) = (self.left(memory, rows.start), rows.len() * stride);
-                    let block = Block {
-                        left: Left::new(left, stride),
-                        depth: &depth,
-                        right,
-                        start,
-                        finish: finishing.in_registers(rows.clone(), columns.clone()),
-                        output: finishing.sums(rows.clone(), columns.clone()),
-                        upcoming: Upcoming::within(
-                            left,
-                            size,
-                            if stride == product.depth { size } else { 0 },
+        let job = Job::new(
+            if product.packs { "matmul" } else { "matmul-packed" },
+            move |memory, interrupt| {
+                let finishing = self.epilogue.start(unit, memory);
+                self.kernel.machine.pool.run(interrupt, tiling.tasks(), tiling.workers, &|task| {
+                    let (batch, rows, columns) = tiling.task(task.index);
+                    let (right, start) = match &self.kernel.weights {
+                        Some(weights) => (
+                            weights.panels(0).starting_at(columns.start),
+                            Start::Bias(weights.bias(0, columns.clone())),
                         ),
+                        None => {
+                            let scratch = scratch.of(finishing.workspace, task);
+                            (
+                                Panels::pack(
+                                    unit,
+                                    self.right(memory, batch, columns.clone()),
+                                    scratch,
+                                    task.interrupt,
+                                ),
+                                Start::Zero,
+                            )
+                        }
                     };
-                    block.multiply(unit);
-                    finishing.complete(rows, columns.clone());
-                }
-            });
-        });
+                    let first = batch * product.rows + rows.start;
+                    for rows in Blocks::at_most(rows.len(), height, TILE_ROWS).iter() {
+                        let rows = first + rows.start..first + rows.end;
+                        let (left, size) = (self.left(memory, rows.start), rows.len() * stride);
+                        let block = Block {
+                            left: Left::new(left, stride),
+                            depth: &depth,
+                            right,
+                            start,
+                            finish: finishing.in_registers(rows.clone(), columns.clone()),
+                            output: finishing.sums(rows.clone(), columns.clone()),
+                            upcoming: Upcoming::within(
+                                left,
+                                size,
+                                if stride == product.depth { size } else { 0 },
+                            ),
+                        };
+                        block.multiply(unit, task.interrupt);
+                        finishing.complete(rows, columns.clone(), task.interrupt);
+                    }
+                });
+            },
+        );
         job.with_workspace(workspace_bytes)
     }
 }

@@ -3,10 +3,13 @@
 //! Each layer uses only itself and those before it:
 //!
 //! 1. `span`, `simd`, `threads`, `machine`, `job` and `image` are the ground that kernels stand on.
-//! 2. `copy`, `gemm` and `elementwise`, in that order, are the engines that most of them share.
+//! 2. `copy`, `gemm`, `elementwise` and `ranking`, in that order, are the engines that they share.
 //! 3. Each other module is the kernels of a primitive or of a few like ones, except `peak`, which
 //!    measures the processor. `attention` and `reduce` borrow the row loops of `softmax` and
 //!    `normalize`.
+//!
+//! Every loop that can be long asks the launch's [`Interrupt`](pumice_core::Interrupt), or within a
+//! task the task's.
 //!
 //! Whatever has no tuned kernel here runs on the portable one. Depends on `pumice_core`, and on
 //! `process` for its threads.
@@ -32,6 +35,7 @@ mod narrow;
 mod normalize;
 mod pad;
 mod peak;
+mod ranking;
 mod reduce;
 mod resample;
 mod sampling;

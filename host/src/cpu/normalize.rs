@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pumice_core::{
-    Result,
+    Interrupt, Result,
     device::{Access, Kernel, Launch, Layouts, Step},
     tensor::{Layout, Order, PerAxis, resolve_axis},
 };
@@ -36,14 +36,18 @@ impl Normalize {
     }
 
     #[inline(always)]
-    fn normalize<S: Simd>(&self, simd: S, from: Span, to: Span) {
+    fn normalize<S: Simd>(&self, simd: S, from: Span, to: Span, interrupt: &Interrupt) {
         let count = from.len() as f32;
-        let mean =
-            if self.center { sum_deviations::<S, false>(simd, from, 0.0) / count } else { 0.0 };
-        let variance = sum_deviations::<S, true>(simd, from, mean) / count;
+        let mean = if self.center {
+            sum_deviations::<S, false>(simd, from, 0.0, interrupt) / count
+        } else {
+            0.0
+        };
+        let variance = sum_deviations::<S, true>(simd, from, mean, interrupt) / count;
         let (mean, factor) =
             (simd.splat(mean), simd.splat((variance + self.epsilon).sqrt().recip()));
-        simd.sweep(
+        simd.sweep_until(
+            interrupt,
             [from],
             0.0,
             to,
@@ -71,14 +75,19 @@ impl Kernel for Normalize {
         let mut inputs = layouts.operands.to_vec();
         inputs[0] = output.clone();
         let epilogue = self.epilogue.clone().map(|program| Walk::flat(program, &inputs, output));
-        Ok(Job::new("normalize", move |memory| {
+        Ok(Job::new("normalize", move |memory, interrupt| {
             let (unit, mut inputs) = (self.machine.unit, memory.operands);
             inputs[0] = memory.output;
-            self.machine.share(count / length, 1, count, &|rows| {
-                for rows in pieces(rows, BLOCK.div_ceil(length)) {
+            self.machine.share(interrupt, count / length, 1, count, &|rows, interrupt| {
+                for rows in interrupt.each(pieces(rows, BLOCK.div_ceil(length)), BLOCK) {
                     vectorized!(unit, |simd| for row in rows.clone() {
                         let from = memory.floats(0).part(position_of(&input, axis, row), length);
-                        self.normalize(simd, from, memory.output.cast().part(row * length, length));
+                        self.normalize(
+                            simd,
+                            from,
+                            memory.output.cast().part(row * length, length),
+                            interrupt,
+                        );
                     });
                     if let Some(epilogue) = &epilogue {
                         epilogue.apply_flat(
@@ -86,6 +95,7 @@ impl Kernel for Normalize {
                             &inputs,
                             memory.output,
                             rows.start * length..rows.end * length,
+                            interrupt,
                         );
                     }
                 }
@@ -96,10 +106,18 @@ impl Kernel for Normalize {
 
 /// The sum of the differences from `center`, or of their squares.
 #[inline(always)]
-pub fn sum_deviations<S: Simd, const SQUARED: bool>(simd: S, row: Span, center: f32) -> f32 {
+pub fn sum_deviations<S: Simd, const SQUARED: bool>(
+    simd: S,
+    row: Span,
+    center: f32,
+    interrupt: &Interrupt,
+) -> f32 {
     // Adding up blocks in `f64` keeps the error from growing with the length of the row.
     let (mut total, middle) = (0.0, simd.splat(center));
     for block in pieces(0..row.len(), BLOCK) {
+        if !interrupt.allows(block.len()) {
+            break;
+        }
         // Taking turns hides the latency of the additions.
         let mut sums = [simd.zero(); 3];
         simd.sweep(

@@ -65,12 +65,13 @@ impl Kernel for Pad {
                 }));
             }
         }
-        Ok(Job::new("pad", move |memory| {
+        Ok(Job::new("pad", move |memory, interrupt| {
             for (operand, copy) in &copies {
                 copy.run(
                     &self.machine,
                     operand.map_or(memory.output, |at| memory.operands[at]),
                     memory.output,
+                    interrupt,
                 );
             }
         }))

@@ -2,7 +2,7 @@
 
 use std::{hint::black_box, time::Instant};
 
-use pumice_core::{Result, memory::Buffer, tensor::zeroed_bytes};
+use pumice_core::{Interrupt, Result, memory::Buffer, tensor::zeroed_bytes};
 
 use super::{
     Cpu,
@@ -24,7 +24,7 @@ impl Cpu {
     pub fn measure_arithmetic(&self) -> Option<f64> {
         let machine = self.machine.as_ref()?;
         let (unit, tasks) = (machine.unit, 16 * machine.pool.threads());
-        let work = |_| vectorized!(unit, |simd| multiply_and_add(simd));
+        let work = |_: Task| vectorized!(unit, |simd| multiply_and_add(simd));
         let seconds = shortest(20, &machine.pool, tasks, &work);
         Some((2 * tasks * LINKS * CHAINS * unit.lanes()) as f64 / seconds)
     }
@@ -61,7 +61,7 @@ fn multiply_and_add<S: Simd>(simd: S) {
 fn shortest(tries: usize, pool: &Pool, tasks: usize, work: &(dyn Fn(Task) + Sync)) -> f64 {
     let time = |_| {
         let start = Instant::now();
-        pool.run(tasks, pool.threads(), work);
+        pool.run(&Interrupt::default(), tasks, pool.threads(), work);
         start.elapsed().as_secs_f64()
     };
     (0..tries).map(time).fold(f64::INFINITY, f64::min)

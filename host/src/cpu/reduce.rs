@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pumice_core::{
-    Result,
+    Interrupt, Result,
     device::{Kernel, Launch, Layouts},
     primitive::{ReduceOp, reduced_axes},
     tensor::{Layout, Order, PerAxis, coalesce},
@@ -74,9 +74,9 @@ impl Kernel for Reduce {
         let per_row = columns.div_ceil(width);
         let tasks = output.count() / columns * per_row;
         let plan = Plan { op, terms, divisor };
-        Ok(Job::new("reduce", move |memory| {
-            self.machine.share(tasks, 1, count / 4, &|tasks| {
-                vectorized!(unit, |simd| for task in tasks {
+        Ok(Job::new("reduce", move |memory, interrupt| {
+            self.machine.share(interrupt, tasks, 1, count / 4, &|tasks, interrupt| {
+                vectorized!(unit, |simd| for task in interrupt.each(tasks, 64) {
                     let (column, last) = (task % per_row * width, kept[0].rank() - 1);
                     let first = task / per_row * columns + column;
                     let (from, to) = (
@@ -86,13 +86,14 @@ impl Kernel for Reduce {
                     let count = width.min(columns - column);
                     let mut results = [0.0; VECTORS * MAX_LANES];
                     if along_terms {
-                        results[0] = plan.one(simd, memory.floats(0), from);
+                        results[0] = plan.one(simd, memory.floats(0), from, interrupt);
                     } else {
                         plan.many(
                             simd,
                             memory.floats(0),
                             from,
                             Span::of_mut_slice(&mut results[..count]),
+                            interrupt,
                         );
                     }
                     for (at, &result) in results[..count].iter().enumerate() {
@@ -100,7 +101,8 @@ impl Kernel for Reduce {
                         match wants_last {
                             None => memory.output.cast().set(to, result),
                             Some(last) => {
-                                let position = plan.find(memory.floats(0), from + at, result, last);
+                                let position =
+                                    plan.find(memory.floats(0), from + at, result, last, interrupt);
                                 memory.output.cast().set(to, position as u64);
                             }
                         }
@@ -139,32 +141,42 @@ impl Plan {
 
     /// Where `extreme` first, or `last`, is among the terms that start at `first`. For NaN it is
     /// always the first.
-    fn find(&self, input: Span, first: usize, extreme: f32, last: bool) -> usize {
+    fn find(
+        &self,
+        input: Span,
+        first: usize,
+        extreme: f32,
+        last: bool,
+        interrupt: &Interrupt,
+    ) -> usize {
         let terms = input.grid(first, [1, self.terms.count()], [0, self.terms.strides[0]]);
-        let (mut positions, term) = (0..terms.columns(), |at: usize| terms.get(0, at));
+        let (count, term) = (terms.columns(), |at: usize| terms.get(0, at));
+        let mut positions = interrupt.pieces(0..count, 2).flatten();
         let found = match last {
             _ if extreme.is_nan() => positions.find(|&at| term(at).is_nan()),
             false => positions.find(|&at| term(at) == extreme),
-            true => positions.rfind(|&at| term(at) == extreme),
+            true => positions.map(|at| count - 1 - at).find(|&at| term(at) == extreme),
         };
         found.unwrap_or(0)
     }
 
     /// The output whose terms start at `first`, and lie in runs of consecutive ones.
     #[inline(always)]
-    fn one<S: Simd>(&self, simd: S, input: Span, first: usize) -> f32 {
+    fn one<S: Simd>(&self, simd: S, input: Span, first: usize, interrupt: &Interrupt) -> f32 {
         let outer = self.terms.rank() - 1;
         let (length, identity) = (self.terms.shape[outer], simd.splat(self.identity()));
         let is_sum = matches!(self.op, ReduceOp::Sum | ReduceOp::Mean);
         let (mut sum, mut extreme) = (0.0, identity);
-        for run in 0..self.terms.shape[..outer].iter().product() {
+        for run in interrupt.each(0..self.terms.shape[..outer].iter().product(), 16) {
             let run = input.part(first.wrapping_add(position_of(&self.terms, outer, run)), length);
             if is_sum {
-                sum += f64::from(sum_deviations::<S, false>(simd, run, 0.0));
+                sum += f64::from(sum_deviations::<S, false>(simd, run, 0.0, interrupt));
                 continue;
             }
-            for at in (0..length).step_by(S::LANES) {
-                extreme = self.combine(extreme, simd.load_or(run, at, identity));
+            for piece in interrupt.pieces(0..length, 1) {
+                for at in piece.step_by(S::LANES) {
+                    extreme = self.combine(extreme, simd.load_or(run, at, identity));
+                }
             }
         }
         let has_nan = simd.zero().or_else(extreme.equal(extreme), simd.splat(1.0)).sum() > 0.0;
@@ -178,15 +190,22 @@ impl Plan {
 
     /// The outputs whose terms start at consecutive places from `first`.
     #[inline(always)]
-    fn many<S: Simd>(&self, simd: S, input: Span, first: usize, results: Span) {
+    fn many<S: Simd>(
+        &self,
+        simd: S,
+        input: Span,
+        first: usize,
+        results: Span,
+        interrupt: &Interrupt,
+    ) {
         let outer = self.terms.rank() - 1;
         let (length, stride) = (self.terms.shape[outer], self.terms.strides[outer]);
         let identity = [simd.splat(self.identity()); VECTORS];
         let mut totals = identity;
-        for run in 0..self.terms.shape[..outer].iter().product() {
+        for run in interrupt.each(0..self.terms.shape[..outer].iter().product(), 16) {
             let start = first.wrapping_add(position_of(&self.terms, outer, run));
             let run = input.grid(start, [length, results.len()], [stride, 1]);
-            for block in (0..length).step_by(BLOCK) {
+            for block in interrupt.each((0..length).step_by(BLOCK), 16 * length.min(BLOCK)) {
                 let mut partial = identity;
                 for row in block..length.min(block + BLOCK) {
                     for (vector, partial) in partial.iter_mut().enumerate() {

@@ -4,7 +4,7 @@
 use std::{ops::Range, sync::Arc};
 
 use pumice_core::{
-    Result,
+    Interrupt, Result,
     device::{Kernel, Launch, Layouts},
     primitive::{Alignment, AxisWindow, Filter, Pool, PoolOp, Resize, ResizeAxis},
     tensor::{Layout, Order},
@@ -37,6 +37,8 @@ struct Table {
     /// Where each output's taps start, and where the last one's end.
     starts: Vec<usize>,
     taps: Vec<(usize, f32)>,
+    /// No output has more.
+    most_taps: usize,
 }
 
 impl Table {
@@ -46,7 +48,7 @@ impl Table {
         mut push: impl FnMut(usize, &mut Vec<(usize, f32)>),
     ) -> Option<Self> {
         outputs.checked_mul(most_taps).filter(|&taps| taps <= MOST_TAPS)?;
-        let mut table = Self { starts: vec![0], taps: Vec::new() };
+        let mut table = Self { starts: vec![0], taps: Vec::new(), most_taps };
         for output in 0..outputs {
             push(output, &mut table.taps);
             table.starts.push(table.taps.len());
@@ -159,23 +161,31 @@ impl Kernel for Resample {
             Method::Pool(pool) => ("pool", pool.op == PoolOp::Max),
             Method::Resize(_) => ("resize", false),
         };
-        Ok(Job::new(name, move |memory| {
-            self.machine.share(output.batch * output.height, 1, cycles, &|lines| {
-                for (image, y) in lines.map(|line| (line / output.height, line % output.height)) {
-                    let line = Line {
-                        input: &input,
-                        elements: memory.floats(0),
-                        image,
-                        down: down.of(y),
-                        across: &across,
-                        output: output.line(memory.output.cast(), image, y, 0..output.channels),
-                    };
-                    match takes_max {
-                        true => {
-                            vectorized!(self.machine.unit, |simd| line.compute::<_, true>(simd))
-                        }
-                        false => {
-                            vectorized!(self.machine.unit, |simd| line.compute::<_, false>(simd))
+        // A large window is taken a few of its lines at a time, which bounds the work on a pixel.
+        let band = (Interrupt::INTERVAL / across.most_taps.max(1)).max(1);
+        Ok(Job::new(name, move |memory, interrupt| {
+            let (unit, lines) = (self.machine.unit, output.batch * output.height);
+            self.machine.share(interrupt, lines, 1, cycles, &|lines, interrupt| {
+                for line in interrupt.each(lines, 64) {
+                    let (image, y) = (line / output.height, line % output.height);
+                    let taps = down.of(y);
+                    for band in pieces(0..taps.len().max(1), band) {
+                        let line = Line {
+                            input: &input,
+                            elements: memory.floats(0),
+                            image,
+                            down: &taps[band.start..band.end.min(taps.len())],
+                            resumes: band.start > 0,
+                            across: &across,
+                            output: output.line(memory.output.cast(), image, y, 0..output.channels),
+                        };
+                        match takes_max {
+                            true => {
+                                vectorized!(unit, |simd| line.compute::<_, true>(simd, interrupt))
+                            }
+                            false => {
+                                vectorized!(unit, |simd| line.compute::<_, false>(simd, interrupt))
+                            }
                         }
                     }
                 }
@@ -190,19 +200,25 @@ struct Line<'a> {
     elements: Span<'a>,
     image: usize,
     down: &'a [(usize, f32)],
+    /// Whether the output holds the results for the taps above these.
+    resumes: bool,
     across: &'a Table,
     output: Grid<'a>,
 }
 
 impl Line<'_> {
     #[inline(always)]
-    fn compute<S: Simd, const MAX: bool>(&self, simd: S) {
+    fn compute<S: Simd, const MAX: bool>(&self, simd: S, interrupt: &Interrupt) {
         let (channels, input) = (self.output.columns(), self.input);
         for &(y, _) in self.down {
             assert!(input.line(self.elements, self.image, y, 0..channels).has_dense_rows());
         }
+        let cycles = 4 * (self.down.len() * self.across.most_taps + 1);
         for x in 0..self.output.rows() {
             for part in pieces(0..channels, 4 * S::LANES) {
+                if !interrupt.allows(cycles) {
+                    return;
+                }
                 match part.len().div_ceil(S::LANES) {
                     1 => self.combine::<S, MAX, 1>(simd, x, part),
                     2 => self.combine::<S, MAX, 2>(simd, x, part),
@@ -225,7 +241,12 @@ impl Line<'_> {
         let lanes = |vector: usize| if vector + 1 < VECTORS { S::LANES } else { in_last };
         // Adding to -0 changes nothing, not even the sign of a zero.
         let mut results = [simd.splat(if MAX { f32::NEG_INFINITY } else { -0.0 }); VECTORS];
-        if MAX && (self.down.is_empty() || across.is_empty()) {
+        let pixel = self.output.row(x).slice(channels.clone());
+        if self.resumes {
+            for (vector, result) in results.iter_mut().enumerate() {
+                *result = simd.load(pixel, vector * S::LANES);
+            }
+        } else if MAX && (self.down.is_empty() || across.is_empty()) {
             results = [simd.splat(f32::MIN); VECTORS];
         }
         for &(y, vertical) in self.down {
@@ -247,7 +268,6 @@ impl Line<'_> {
                 }
             }
         }
-        let pixel = self.output.row(x).part(channels.start, channels.len());
         for (vector, result) in results.iter().enumerate() {
             // SAFETY: the pixel has these channels.
             unsafe { result.write_up_to(pixel.as_ptr().add(vector * S::LANES), lanes(vector)) };

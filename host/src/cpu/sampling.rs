@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use pumice_core::{
-    Result,
+    Interrupt, Result,
     device::{Kernel, Launch, Layouts},
     ensure,
     primitive::{GridSample, RegionPool},
@@ -27,13 +27,17 @@ fn accumulate(
     (images, layout): (Span, &Layout),
     owner: usize,
     around: [Neighbours; 2],
+    interrupt: &Interrupt,
 ) {
     for (row, row_weight) in around[0] {
         for (column, column_weight) in around[1] {
             let weight = row_weight * column_weight;
             let (Some(row), Some(column), true) = (row, column, weight != 0.0) else { continue };
             let pixel = images.part(layout.position(&[owner, 0, row, column]), sums.len());
-            (0..sums.len()).for_each(|at| sums.set(at, sums.get(at) + weight * pixel.get(at)));
+            for piece in interrupt.pieces(0..sums.len(), 1) {
+                let (sums, pixel) = (sums.slice(piece.clone()), pixel.slice(piece));
+                (0..sums.len()).for_each(|at| sums.set(at, sums.get(at) + weight * pixel.get(at)));
+            }
         }
     }
 }
@@ -62,17 +66,17 @@ impl Kernel for Bilinear {
         let (channels, each) = (image.shape[1], grid.shape[1] * grid.shape[2]);
         let (points, cycles) =
             (grid.shape[0] * each, (channels + 60).saturating_mul(grid.count() / 2));
-        Ok(Job::new("grid-sample", move |memory| {
-            self.machine.share(points, 16, cycles, &|points| {
-                for point in points {
+        Ok(Job::new("grid-sample", move |memory, interrupt| {
+            self.machine.share(interrupt, points, 16, cycles, &|points, interrupt| {
+                for point in interrupt.each(points, 64) {
                     let x = position_of(&grid, 3, point);
                     let around =
                         [(2, x.wrapping_add_signed(grid.strides[3])), (3, x)].map(|(axis, at)| {
                             self.neighbours(memory.floats(1).get(at), image.shape[axis])
                         });
                     let sums = memory.output.cast().part(point * channels, channels);
-                    sums.fill(0.0);
-                    accumulate(sums, (memory.floats(0), &image), point / each, around);
+                    sums.fill_until(0.0, interrupt);
+                    accumulate(sums, (memory.floats(0), &image), point / each, around, interrupt);
                 }
             });
         }))
@@ -110,15 +114,15 @@ impl Kernel for RegionMean {
         let ([rows, columns], count) = (self.pool.bins, regions.shape[0]);
         let (batch, channels) = (image.shape[0], image.shape[1]);
         let cycles = layouts.outputs[0].count().saturating_mul(4);
-        Ok(Job::fallible("region-mean", move |memory| {
+        Ok(Job::fallible("region-mean", move |memory, interrupt| {
             let owner = |region| memory.operands[2].cast::<u64>().get(owners.position(&[region]));
-            for region in 0..count {
+            for region in interrupt.each(0..count, 8) {
                 let owner = owner(region) as i64;
                 let exists = (0..batch as i64).contains(&owner);
                 ensure!(exists, BadInput, "region {region} is in image {owner} of {batch}");
             }
-            self.machine.share(count * rows * columns, 1, cycles, &|bins| {
-                for bin in bins {
+            self.machine.share(interrupt, count * rows * columns, 1, cycles, &|bins, interrupt| {
+                for bin in interrupt.each(bins, 64) {
                     let region = bin / (rows * columns);
                     let corners = [0, 1, 2, 3]
                         .map(|at| memory.floats(1).get(regions.position(&[region, at])));
@@ -127,8 +131,8 @@ impl Kernel for RegionMean {
                         [0, 1].map(|axis| sides[axis].samples(image.shape[axis + 2]));
                     let share = ((down.len() * across.len()) as f32).recip();
                     let sums = memory.output.cast().part(bin * channels, channels);
-                    sums.fill(0.0);
-                    for row in down.flatten() {
+                    sums.fill_until(0.0, interrupt);
+                    for row in interrupt.each(down, 16 * across.len() + 16).flatten() {
                         for column in across.clone().flatten() {
                             let around = [
                                 row.map(|(at, weight)| (Some(at), weight * share)),
@@ -139,6 +143,7 @@ impl Kernel for RegionMean {
                                 (memory.floats(0), &image),
                                 owner(region) as usize,
                                 around,
+                                interrupt,
                             );
                         }
                     }

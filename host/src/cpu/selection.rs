@@ -1,6 +1,6 @@
 //! Picking elements by their values: the best few, the true ones, and boxes that stand alone.
 
-use std::{mem, sync::Arc};
+use std::sync::Arc;
 
 use pumice_core::{
     Result,
@@ -11,39 +11,9 @@ use pumice_core::{
 use super::{
     job::Job,
     machine::{Machine, Scratch, position_of},
-    span::Span,
+    ranking::ranked,
+    threads::Task,
 };
-
-/// The positions of `candidates` from the best on, in the order that [`TopK`] defines. They are
-/// sorted in growing batches, the first of size `batch`, so those that are never taken cost little.
-fn ranked<'a>(
-    candidates: impl Iterator<Item = (usize, f32)>,
-    largest: bool,
-    mut batch: usize,
-    room: Span<'a, u64>,
-) -> impl Iterator<Item = usize> + 'a {
-    let key = |(at, value): (usize, f32)| {
-        // Adding zero makes the two zeros one.
-        let bits = if value.is_nan() { f32::NAN } else { value + 0.0 }.to_bits() as i32;
-        let ascending = (bits ^ (bits >> 31 | i32::MIN)) as u32;
-        u64::from(if largest { !ascending } else { ascending }) << 32 | at as u64
-    };
-    let count = candidates.map(key).enumerate().map(|(slot, key)| room.set(slot, key)).count();
-    // SAFETY: these keys were just written, to aligned workspace that is this task's alone.
-    let mut rest: &'a mut [u64] = unsafe { std::slice::from_raw_parts_mut(room.as_ptr(), count) };
-    let batches = std::iter::from_fn(move || {
-        let size = batch.clamp(1, rest.len().max(1));
-        if size < rest.len() {
-            rest.select_nth_unstable(size);
-        }
-        let best;
-        (best, rest) = mem::take(&mut rest).split_at_mut_checked(size)?;
-        best.sort_unstable();
-        batch = 4 * size;
-        Some(&*best)
-    });
-    batches.flatten().map(|&key| key as u32 as usize)
-}
 
 /// `layout` with `axis` moved to the end.
 fn with_last(layout: &Layout, axis: usize) -> Layout {
@@ -77,15 +47,19 @@ impl Kernel for TopK {
         let lines = input.count() / length;
         let workers = self.machine.workers(input.count().saturating_mul(8)).min(lines);
         let scratch = Scratch::new(workers, 2 * length);
-        let job = Job::new("top-k", move |memory| {
-            self.machine.pool.run(workers, workers, &|task| {
-                for line in task.index * lines / workers..(task.index + 1) * lines / workers {
+        let job = Job::new("top-k", move |memory, interrupt| {
+            self.machine.pool.run(interrupt, workers, workers, &|task| {
+                let Task { index, interrupt, .. } = task;
+                for line in
+                    interrupt.each(index * lines / workers..(index + 1) * lines / workers, 64)
+                {
                     let (from, to) = (line_of(&input, line), line_of(&output, line));
                     let value = |at| memory.floats(0).get(from(at));
                     let room = scratch.of(memory.workspace, task).cast();
-                    let best =
-                        ranked((0..length).map(|at| (at, value(at))), self.largest, count, room);
-                    for (rank, at) in best.take(count).enumerate() {
+                    let candidates =
+                        interrupt.pieces(0..length, 4).flatten().map(|at| (at, value(at)));
+                    let best = ranked(candidates, self.largest, count, room, interrupt);
+                    for (rank, at) in interrupt.each(best.take(count), 32).enumerate() {
                         memory.output.cast().set(to(rank), value(at));
                         memory.second_output.cast().set(to(rank), at as u64);
                     }
@@ -101,13 +75,13 @@ pub struct NonZero;
 impl Kernel for NonZero {
     fn plan(self: Arc<Self>, layouts: &Layouts) -> Result<Box<dyn Launch>> {
         let (flag, length) = (line_of(&layouts.operands[0], 0), layouts.operands[0].count());
-        Ok(Job::new("non-zero", move |memory| {
+        Ok(Job::new("non-zero", move |memory, interrupt| {
             let (positions, mut count) = (memory.output.cast::<u64>(), 0);
-            for at in 0..length {
+            interrupt.pieces(0..length, 2).flatten().for_each(|at| {
                 positions.set(count, at as u64);
                 count += usize::from(memory.operands[0].get(flag(at)) != 0);
-            }
-            positions.skip(count).fill(0);
+            });
+            positions.skip(count).fill_until(0, interrupt);
             memory.second_output.cast().set(0, count as u64);
         }))
     }
@@ -130,17 +104,21 @@ impl Kernel for Suppress {
         let lines = scores.count() / count;
         let scratch =
             Scratch::new(self.machine.workers(scores.count()).min(lines), 2 * count + 4 * most);
-        let job = Job::new("suppress", move |memory| {
+        let job = Job::new("suppress", move |memory, interrupt| {
             let [overlap, least] = thresholds.map(|(at, offset)| memory.floats(at).get(offset));
-            self.machine.pool.run(lines, scratch.workers, &|task| {
+            self.machine.pool.run(interrupt, lines, scratch.workers, &|task| {
                 let (room, kept) = scratch.of(memory.workspace, task).split(2 * count);
                 let (score, first_box) =
                     (line_of(&scores, task.index), task.index / classes * count);
-                let scored = (0..count).map(|at| (at, memory.floats(1).get(score(at))));
+                let scored = task.interrupt.pieces(0..count, 4).flatten();
+                let scored = scored.map(|at| (at, memory.floats(1).get(score(at))));
                 let candidates = scored.filter(|&(_, score)| score > least);
                 let output = memory.output.cast::<u64>().part(task.index * most, most);
                 let mut taken = 0;
-                for at in ranked(candidates, true, 2 * most, room.cast()) {
+                for at in ranked(candidates, true, 2 * most, room.cast(), task.interrupt) {
+                    if !task.interrupt.allows(64 + 8 * taken) {
+                        return;
+                    }
                     let corner = line_of(&boxes, first_box + at);
                     let [a, b, c, d] = [0, 1, 2, 3].map(|part| memory.floats(0).get(corner(part)));
                     let bounds = [a.min(c), b.min(d), a.max(c), b.max(d)];
@@ -157,7 +135,7 @@ impl Kernel for Suppress {
                         break;
                     }
                 }
-                output.skip(taken).fill(-1i64 as u64);
+                output.skip(taken).fill_until(-1i64 as u64, task.interrupt);
             });
         });
         Ok(job.with_workspace(scratch.bytes()))

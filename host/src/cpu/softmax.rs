@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pumice_core::{
-    Result,
+    Interrupt, Result,
     device::{Kernel, Launch, Layouts},
     tensor::{Layout, Order, coalesce, resolve_axis},
 };
@@ -45,16 +45,16 @@ impl Kernel for Softmax {
         let mut rows = [&layouts.operands[0], output]
             .map(|layout| layout.permuted(&order.0[..output.rank() - 1]));
         coalesce(&mut rows);
-        let job = Job::new("softmax", move |memory| {
-            self.machine.share(count / length, 1, 2 * count, &|part| {
-                vectorized!(self.machine.unit, |simd| for row in part {
+        let job = Job::new("softmax", move |memory, interrupt| {
+            self.machine.share(interrupt, count / length, 1, 2 * count, &|part, interrupt| {
+                vectorized!(self.machine.unit, |simd| for row in interrupt.each(part, 64) {
                     let from =
                         memory.floats(0).part(position_of(&rows[0], rows[0].rank(), row), length);
                     let to = memory
                         .output
                         .cast()
                         .part(position_of(&rows[1], rows[1].rank(), row), length);
-                    softmax(simd, from, to, self.log);
+                    softmax(simd, from, to, self.log, interrupt);
                 });
             });
         });
@@ -63,10 +63,11 @@ impl Kernel for Softmax {
 }
 
 #[inline(always)]
-fn softmax<S: Simd>(simd: S, from: Span, to: Span, log: bool) {
+fn softmax<S: Simd>(simd: S, from: Span, to: Span, log: bool, interrupt: &Interrupt) {
     // NaN is passed over here, and spreads through the sum.
     let mut highest = simd.splat(f32::NEG_INFINITY);
-    simd.sweep(
+    simd.sweep_until(
+        interrupt,
         [from],
         f32::NEG_INFINITY,
         Span::EMPTY,
@@ -77,10 +78,11 @@ fn softmax<S: Simd>(simd: S, from: Span, to: Span, log: bool) {
         },
     );
     let highest = highest.largest();
-    let sum = exponentiate(simd, from, if log { Span::EMPTY } else { to }, highest);
+    let sum = exponentiate(simd, from, if log { Span::EMPTY } else { to }, highest, interrupt);
     if log {
         let (highest, logarithm) = (simd.splat(highest), simd.splat(sum.ln()));
-        simd.sweep(
+        simd.sweep_until(
+            interrupt,
             [from],
             0.0,
             to,
@@ -88,15 +90,22 @@ fn softmax<S: Simd>(simd: S, from: Span, to: Span, log: bool) {
             |[x]| x - highest - logarithm,
         );
     } else {
-        scale(simd, to, sum.recip());
+        scale(simd, to, sum.recip(), interrupt);
     }
 }
 
 /// The sum of `exp(x - highest)` over `from`. The terms go to `to`, unless that is empty.
 #[inline(always)]
-pub fn exponentiate<S: Simd>(simd: S, from: Span, to: Span, highest: f32) -> f32 {
+pub fn exponentiate<S: Simd>(
+    simd: S,
+    from: Span,
+    to: Span,
+    highest: f32,
+    interrupt: &Interrupt,
+) -> f32 {
     let (highest, mut sum) = (simd.splat(highest), simd.zero());
-    simd.sweep(
+    simd.sweep_until(
+        interrupt,
         [from],
         f32::NEG_INFINITY,
         to,
@@ -111,9 +120,10 @@ pub fn exponentiate<S: Simd>(simd: S, from: Span, to: Span, highest: f32) -> f32
 }
 
 #[inline(always)]
-pub fn scale<S: Simd>(simd: S, row: Span, factor: f32) {
+pub fn scale<S: Simd>(simd: S, row: Span, factor: f32, interrupt: &Interrupt) {
     let factor = simd.splat(factor);
-    simd.sweep(
+    simd.sweep_until(
+        interrupt,
         [row],
         0.0,
         row,

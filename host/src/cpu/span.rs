@@ -7,7 +7,7 @@
 
 use std::{marker::PhantomData, ops::Range};
 
-use pumice_core::{memory::Buffer, tensor::Tensor};
+use pumice_core::{Interrupt, memory::Buffer, tensor::Tensor};
 
 /// A type for which any bits are a value.
 pub trait Plain: Copy + 'static {}
@@ -107,6 +107,11 @@ impl<'a, T: Plain> Span<'a, T> {
         Self { start: self.start.wrapping_add(offset), length, ..self }
     }
 
+    #[inline(always)]
+    pub fn slice(self, range: Range<usize>) -> Self {
+        self.part(range.start, range.len())
+    }
+
     /// The elements from `offset` on.
     #[inline(always)]
     pub fn skip(self, offset: usize) -> Self {
@@ -145,6 +150,22 @@ impl<'a, T: Plain> Span<'a, T> {
         let bytes = self.length * size_of::<T>();
         // SAFETY: both spans have this many bytes, and bytes need no alignment.
         unsafe { std::ptr::copy(source.start.cast::<u8>(), self.start.cast(), bytes) }
+    }
+
+    /// As [`Self::fill`], for a span that may be long.
+    #[inline(always)]
+    pub fn fill_until(self, value: T, interrupt: &Interrupt) {
+        for piece in interrupt.pieces(0..self.length, size_of::<T>()) {
+            self.slice(piece).fill(value);
+        }
+    }
+
+    /// As [`Self::copy_from`], for spans that may be long and do not overlap.
+    #[inline(always)]
+    pub fn copy_until(self, source: Span<T>, interrupt: &Interrupt) {
+        for piece in interrupt.pieces(0..self.length, size_of::<T>()) {
+            self.slice(piece.clone()).copy_from(source.slice(piece));
+        }
     }
 
     /// Sets each element to a function of the matching one of `source`.

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use pumice_core::{
-    Result,
+    Interrupt, Result,
     device::{Access, Kernel, Step},
     facts::Fact,
     primitive::{Conv, Primitive},
@@ -34,26 +34,30 @@ pub fn prepare(
     tuned: impl FnOnce(&Step) -> Result<Option<Arc<dyn Kernel>>>,
 ) -> Result<Option<Arc<dyn Kernel>>> {
     let Some(narrow) = step.inputs[1].constant() else { return Ok(None) };
-    let (weights, mut inputs) = (Fact::from(widened(narrow)?), step.inputs.to_vec());
+    let (weights, mut inputs) =
+        (Fact::from(widened(narrow, step.interrupt)?), step.inputs.to_vec());
     inputs[1] = &weights;
     let kernel = tuned(&Step { inputs: &inputs, ..*step })?;
     Ok(kernel.filter(|kernel| kernel.access(1) == Access::Packed))
 }
 
-fn widened(narrow: &Tensor) -> Result<Tensor> {
+fn widened(narrow: &Tensor, interrupt: &Interrupt) -> Result<Tensor> {
     let (layout, span) = (narrow.layout(), narrow.layout().span());
-    let mut bytes = zeroed_bytes(span.len() * size_of::<f32>())?;
-    let (to, size) = (bytes.as_chunks_mut().0.iter_mut(), layout.dtype.size());
-    let from = &narrow.bytes()[span.start * size..span.end * size];
-    let halves = from.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair));
-    match layout.dtype {
-        DType::BF16 => to.zip(halves).for_each(|(to, x)| *to = (u32::from(x) << 16).to_le_bytes()),
-        DType::F16 => to.zip(halves).for_each(|(to, x)| *to = from_f16(x).to_le_bytes()),
-        dtype => {
-            let table: [f32; 256] = std::array::from_fn(|x| dtype.decode(x as u64).to_f64() as f32);
-            to.zip(from).for_each(|(to, &x)| *to = table[usize::from(x)].to_le_bytes());
+    let (mut bytes, size) = (zeroed_bytes(span.len() * size_of::<f32>())?, layout.dtype.size());
+    let table: [f32; 256] = std::array::from_fn(|x| DType::F8E4M3.decode(x as u64).to_f64() as f32);
+    for piece in interrupt.pieces(0..span.len(), 2) {
+        let from = &narrow.bytes()[(span.start + piece.start) * size..][..piece.len() * size];
+        let halves = from.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair));
+        let to = bytes.as_chunks_mut().0[piece].iter_mut();
+        match layout.dtype {
+            DType::BF16 => {
+                to.zip(halves).for_each(|(to, x)| *to = (u32::from(x) << 16).to_le_bytes())
+            }
+            DType::F16 => to.zip(halves).for_each(|(to, x)| *to = from_f16(x).to_le_bytes()),
+            _ => to.zip(from).for_each(|(to, &x)| *to = table[usize::from(x)].to_le_bytes()),
         }
     }
+    interrupt.outcome()?;
     let flat = Tensor::from_bytes(DType::F32, &[span.len()], Bytes::new(bytes))?;
     let offset = layout.offset.saturating_sub(span.start);
     Ok(flat.view(Layout { dtype: DType::F32, offset, ..layout.clone() }))

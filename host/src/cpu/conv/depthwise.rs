@@ -4,7 +4,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use pumice_core::primitive::AxisWindow;
+use pumice_core::{Interrupt, primitive::AxisWindow};
 
 use super::{Convolution, Problem};
 use crate::cpu::{
@@ -34,13 +34,13 @@ pub(super) fn plan(conv: Arc<Convolution>, problem: Problem) -> Box<Job> {
     let tasks = input.batch * lines.count() * pixels.count();
     let workspace_bytes = epilogue.workspace_bytes(0);
 
-    let job = Job::new("conv-depthwise", move |memory| {
+    let job = Job::new("conv-depthwise", move |memory, interrupt| {
         let finishing = epilogue.start(unit, memory);
-        conv.machine.pool.run(tasks, workers, &|task| {
+        conv.machine.pool.run(interrupt, tasks, workers, &|task| {
             let (band, pixels) =
                 (task.index / pixels.count(), pixels.get(task.index % pixels.count()));
             let image = band / lines.count();
-            for y in lines.get(band % lines.count()) {
+            for y in task.interrupt.each(lines.get(band % lines.count()), 100) {
                 let first = (image * down.output + y) * across.output;
                 let rows = first + pixels.start..first + pixels.end;
                 let line = Line {
@@ -52,9 +52,10 @@ pub(super) fn plan(conv: Arc<Convolution>, problem: Problem) -> Box<Job> {
                     finish: finishing.in_registers(rows.clone(), 0..input.channels),
                     output: finishing.sums(rows.clone(), 0..input.channels),
                     is_streamed,
+                    interrupt: task.interrupt,
                 };
                 line.convolve(unit);
-                finishing.complete(rows, 0..input.channels);
+                finishing.complete(rows, 0..input.channels, task.interrupt);
             }
         });
     });
@@ -86,6 +87,7 @@ struct Line<'a> {
     finish: Finish<'a>,
     output: Grid<'a>,
     is_streamed: bool,
+    interrupt: &'a Interrupt<'a>,
 }
 
 impl Line<'_> {
@@ -158,7 +160,8 @@ impl Line<'_> {
         let (panels, bias) = (self.weights.panels(0), self.weights.bias(0, 0..input.channels));
         let turns = self.output.rows().div_ceil(RUN) * channels.len().div_ceil(S::LANES);
         let mut lookahead = Lookahead::new(self.upcoming(), turns);
-        for run in pieces(0..self.output.rows(), RUN) {
+        let cycles = channels.len() * (self.weights.depth + RUN);
+        for run in self.interrupt.each(pieces(0..self.output.rows(), RUN), cycles) {
             for channel in channels.clone().step_by(S::LANES) {
                 if self.is_streamed && channels.start == 0 {
                     lookahead.deal().fetch(simd);

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use pumice_core::primitive::AxisWindow;
+use pumice_core::{Interrupt, primitive::AxisWindow};
 
 use super::{
     Convolution, Problem,
@@ -23,10 +23,11 @@ pub(super) fn plan(conv: Arc<Convolution>, problem: Problem) -> Box<Job> {
     let rows = WindowRows::new(&conv.machine, &conv.weights, input, windows, epilogue.revisits());
     let scratch = Scratch::new(rows.tiling.workers, rows.patch_size());
     let workspace_bytes = epilogue.workspace_bytes(scratch.bytes());
-    let job =
-        Job::new(if is_pointwise { "conv-pointwise" } else { "conv-direct" }, move |memory| {
+    let job = Job::new(
+        if is_pointwise { "conv-pointwise" } else { "conv-direct" },
+        move |memory, interrupt| {
             let (weights, finishing) = (&conv.weights, epilogue.start(unit, memory));
-            conv.machine.pool.run(rows.tiling.tasks(), rows.tiling.workers, &|task| {
+            conv.machine.pool.run(interrupt, rows.tiling.tasks(), rows.tiling.workers, &|task| {
                 let (region, group, columns) = rows.task(task.index);
                 let pixels = rows.pixels_of(&region);
                 let first = group * weights.columns;
@@ -37,6 +38,7 @@ pub(super) fn plan(conv: Arc<Convolution>, problem: Problem) -> Box<Job> {
                         memory.floats(0),
                         &region,
                         scratch.of(finishing.workspace, task),
+                        task.interrupt,
                     ),
                     depth: &rows.depth,
                     right: weights.panels(group).starting_at(columns.start),
@@ -45,10 +47,11 @@ pub(super) fn plan(conv: Arc<Convolution>, problem: Problem) -> Box<Job> {
                     output: finishing.sums(pixels.clone(), channels.clone()),
                     upcoming: rows.upcoming(memory.floats(0), &region),
                 };
-                block.multiply(unit);
-                finishing.complete(pixels, channels);
+                block.multiply(unit, task.interrupt);
+                finishing.complete(pixels, channels, task.interrupt);
             });
-        });
+        },
+    );
     job.with_workspace(workspace_bytes)
 }
 
@@ -193,11 +196,12 @@ impl WindowRows {
         input: Span<'a>,
         region: &Region,
         scratch: Span<'a>,
+        interrupt: &Interrupt,
     ) -> Left<'a> {
         let [down, across] = self.steps;
         let elements = match &self.patch {
             Some(patch) => {
-                patch.gather(unit, &self.input, input, region, scratch);
+                patch.gather(unit, &self.input, input, region, scratch, interrupt);
                 scratch
             }
             None => {

@@ -95,7 +95,9 @@ pub fn prepare(
         None => (Kind::Dense, shape[0]),
     };
     let (epilogue, affine) = Epilogue::folding(step, channels, spatial);
-    let origin = Origin { tensor: &tensor.to_dense()?, method: "filters", store: step.store };
+    let Step { store, interrupt, .. } = *step;
+    let origin =
+        Origin { tensor: &tensor.to_dense_until(interrupt)?, method: "filters", store, interrupt };
     let weights = match kind {
         Kind::Dense => pack(machine, arena, origin, conv.groups, &affine),
         Kind::Depthwise => pack(machine, arena, origin, 1, &affine),

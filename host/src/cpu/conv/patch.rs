@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use pumice_core::primitive::AxisWindow;
+use pumice_core::{Interrupt, primitive::AxisWindow};
 
 use crate::cpu::{copy::copy_floats, image::Image, simd::Unit, span::Span};
 
@@ -114,11 +114,19 @@ impl Patch {
     }
 
     /// Copies what `region` reads from `elements` to `patch`.
-    pub fn gather(&self, unit: Unit, input: &Image, elements: Span, region: &Region, patch: Span) {
+    pub fn gather(
+        &self,
+        unit: Unit,
+        input: &Image,
+        elements: Span,
+        region: &Region,
+        patch: Span,
+        interrupt: &Interrupt,
+    ) {
         let (width, channels) = (self.axes[1].size(region.pixels.len()), region.channels.len());
         for down in self.axes[0].runs(region.lines.clone()) {
             let lines = down.inside(input.height);
-            for at in 0..down.count {
+            for at in interrupt.each(0..down.count, width * self.pixel) {
                 let line =
                     patch.part((down.place + at * down.place_step) * self.line, width * self.pixel);
                 if !lines.contains(&at) {

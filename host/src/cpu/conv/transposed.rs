@@ -7,7 +7,7 @@
 use std::{ops::Range, sync::Arc};
 
 use pumice_core::{
-    Result,
+    Interrupt, Result,
     memory::Arena,
     primitive::{AxisWindow, Conv},
 };
@@ -89,16 +89,16 @@ pub(super) fn plan(conv: Arc<Convolution>, problem: Problem) -> Box<Job> {
     let block_size = (rows.most_pixels() * rows.tiling.columns.largest()).next_multiple_of(LINE);
     let scratch = Scratch::new(rows.tiling.workers, rows.patch_size().saturating_add(block_size));
     let workspace_bytes = epilogue.workspace_bytes(scratch.bytes());
-    let job = Job::new("conv-transposed", move |memory| {
+    let job = Job::new("conv-transposed", move |memory, interrupt| {
         let (weights, finishing) = (&conv.weights, epilogue.start(unit, memory));
         let outputs = weights.columns / (down.stride * across.stride);
-        conv.machine.pool.run(rows.tiling.tasks(), rows.tiling.workers, &|task| {
+        conv.machine.pool.run(interrupt, rows.tiling.tasks(), rows.tiling.workers, &|task| {
             let (region, group, columns) = rows.task(task.index);
             let (sums, patch) = scratch.of(finishing.workspace, task).split(block_size);
             let count = region.pixels.len();
             let sums = sums.matrix(region.lines.len() * count, columns.len());
             let block = Block {
-                left: rows.left(unit, memory.floats(0), &region, patch),
+                left: rows.left(unit, memory.floats(0), &region, patch, task.interrupt),
                 depth: &rows.depth,
                 right: weights.panels(group).starting_at(columns.start),
                 start: Start::Bias(weights.bias(group, columns.clone())),
@@ -106,7 +106,7 @@ pub(super) fn plan(conv: Arc<Convolution>, problem: Problem) -> Box<Job> {
                 output: sums,
                 upcoming: rows.upcoming(memory.floats(0), &region),
             };
-            block.multiply(unit);
+            block.multiply(unit, task.interrupt);
             for (at, line) in region.lines.clone().enumerate() {
                 for (phase, in_line, part) in periods(columns.clone(), across.stride * outputs) {
                     let y = (top + (line * down.stride + phase) as isize) as usize;
@@ -122,6 +122,7 @@ pub(super) fn plan(conv: Arc<Convolution>, problem: Problem) -> Box<Job> {
                             &finishing,
                             sums.part(at * count..(at + 1) * count, part),
                             in_line,
+                            task.interrupt,
                         );
                     }
                 }
@@ -143,7 +144,14 @@ struct Line {
 
 impl Line {
     /// Stores and completes `sums`, which has these `columns` of all phases' channels.
-    fn deal(&self, unit: Unit, finishing: &Finishing, sums: Grid, columns: Range<usize>) {
+    fn deal(
+        &self,
+        unit: Unit,
+        finishing: &Finishing,
+        sums: Grid,
+        columns: Range<usize>,
+        interrupt: &Interrupt,
+    ) {
         let (stride, outputs) = (self.across.stride, self.channels.len());
         let pixel = |x: isize| self.first_pixel + x.clamp(0, self.across.output as isize) as usize;
         let covered = pixel(self.x)..pixel(self.x + (sums.rows() * stride) as isize);
@@ -163,13 +171,13 @@ impl Line {
                     let to = finishing.sums(pixels.clone(), channels.clone()).every(0, stride);
                     copy_floats(unit, sums.part(cropped..cropped + to.rows(), part), to);
                     for pixel in pixels.step_by(stride).filter(|_| !has_all_phases) {
-                        finishing.complete(pixel..pixel + 1, channels.clone());
+                        finishing.complete(pixel..pixel + 1, channels.clone(), interrupt);
                     }
                 }
             }
         }
         if has_all_phases {
-            finishing.complete(covered, self.channels.clone());
+            finishing.complete(covered, self.channels.clone(), interrupt);
         }
     }
 }

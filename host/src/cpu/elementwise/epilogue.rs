@@ -7,6 +7,7 @@
 use std::{ops::Range, sync::Arc};
 
 use pumice_core::{
+    Interrupt,
     device::{Access, Layouts, Step},
     facts::Fact,
     primitive::{Binary, Expr, Term, TermId},
@@ -311,9 +312,9 @@ impl<'a> Finishing<'a> {
     }
 
     /// Does the rest to a block that the kernel has stored.
-    pub fn complete(&self, rows: Range<usize>, columns: Range<usize>) {
+    pub fn complete(&self, rows: Range<usize>, columns: Range<usize>, interrupt: &Interrupt) {
         if let Some(rest) = &self.epilogue.rest {
-            rest.apply(self.unit, &self.inputs, self.output, rows, columns);
+            rest.apply(self.unit, &self.inputs, self.output, [rows, columns], interrupt);
         }
     }
 }

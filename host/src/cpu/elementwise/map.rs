@@ -50,9 +50,15 @@ impl Kernel for Map {
         let walk = Walk::flat(self.program.clone(), layouts.operands, &layouts.outputs[0]);
         let count = layouts.outputs[0].count();
         let cycles = self.program.cycles(count);
-        let job = Job::new("map", move |memory| {
-            self.machine.share(count, 256, cycles, &|elements| {
-                walk.apply_flat(self.machine.unit, &memory.operands, memory.output, elements);
+        let job = Job::new("map", move |memory, interrupt| {
+            self.machine.share(interrupt, count, 256, cycles, &|elements, interrupt| {
+                walk.apply_flat(
+                    self.machine.unit,
+                    &memory.operands,
+                    memory.output,
+                    elements,
+                    interrupt,
+                );
             });
         });
         Ok(job.overwriting(0..layouts.operands.len()))

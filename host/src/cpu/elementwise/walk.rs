@@ -3,6 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use pumice_core::{
+    Interrupt,
     primitive::Expr,
     tensor::{Layout, PerAxis, coalesce},
 };
@@ -16,6 +17,9 @@ use crate::cpu::{
     simd::{MAX_LANES, Unit},
     span::Span,
 };
+
+/// The rough cycles of setting up a chunk.
+const CHUNK_CYCLES: usize = 100;
 
 /// A program bound to layouts, which it sees as rows of columns.
 pub struct Walk {
@@ -74,15 +78,16 @@ impl Walk {
         inputs: &[Span<u8>],
         output: Span<u8>,
         elements: Range<usize>,
+        interrupt: &Interrupt,
     ) {
         let mut next = elements.start;
-        while next < elements.end {
+        while next < elements.end && interrupt.allows(CHUNK_CYCLES) {
             let (row, column, left) =
                 (next / self.columns, next % self.columns, elements.end - next);
             let rows = if column == 0 { (left / self.columns).max(1) } else { 1 };
             let columns = column..self.columns.min(column + left);
             next += rows * columns.len();
-            self.apply(unit, inputs, output, row..row + rows, columns);
+            self.apply(unit, inputs, output, [row..row + rows, columns], interrupt);
         }
     }
 
@@ -92,10 +97,10 @@ impl Walk {
         unit: Unit,
         inputs: &[Span<u8>],
         output: Span<u8>,
-        rows: Range<usize>,
-        columns: Range<usize>,
+        block: [Range<usize>; 2],
+        interrupt: &Interrupt,
     ) {
-        self.apply_block(unit, inputs, None, output, [rows, columns]);
+        self.apply_block(unit, inputs, None, output, block, interrupt);
     }
 
     /// As [`Self::apply`], where input 0 holds only the block, in dense rows `row_stride` apart.
@@ -106,9 +111,10 @@ impl Walk {
         row_stride: isize,
         output: Span<u8>,
         block: [Range<usize>; 2],
+        interrupt: &Interrupt,
     ) {
         let staged = self.program.inputs.iter().position(|&(index, _)| index == 0);
-        self.apply_block(unit, inputs, staged.zip(Some(row_stride)), output, block);
+        self.apply_block(unit, inputs, staged.zip(Some(row_stride)), output, block, interrupt);
     }
 
     fn apply_block(
@@ -118,6 +124,7 @@ impl Walk {
         staged: Option<(usize, isize)>,
         output: Span<u8>,
         [rows, columns]: [Range<usize>; 2],
+        interrupt: &Interrupt,
     ) {
         let axes = self.places[0].0.rank();
         // Rows are evenly spaced only within a run of the innermost axis.
@@ -125,7 +132,7 @@ impl Walk {
         let mut chunks = [Chunk::EMPTY; Expr::MAX_INPUTS + 1];
         let chunks = &mut chunks[..self.places.len()];
         let mut row = rows.start;
-        while row < rows.end {
+        while row < rows.end && interrupt.allows(CHUNK_CYCLES) {
             let sizes = [(run - row % run).min(rows.end - row), columns.len()];
             let spans = self.program.inputs.iter().map(|&(index, _)| inputs[index]).chain([output]);
             for ((chunk, (layout, step)), bytes) in chunks.iter_mut().zip(&self.places).zip(spans) {
@@ -137,12 +144,12 @@ impl Walk {
                 chunks[place].offset = (row - rows.start) * stride as usize;
                 chunks[place].strides = [stride, 1];
             }
-            self.apply_evenly_spaced(unit, chunks);
+            self.apply_evenly_spaced(unit, chunks, interrupt);
             row += sizes[0];
         }
     }
 
-    fn apply_evenly_spaced(&self, unit: Unit, blocks: &[Chunk]) {
+    fn apply_evenly_spaced(&self, unit: Unit, blocks: &[Chunk], interrupt: &Interrupt) {
         let [mut rows, mut columns] = blocks[0].sizes;
         if blocks.iter().all(|block| block.strides[0] == block.strides[1] * columns as isize) {
             (rows, columns) = (1, rows * columns);
@@ -156,9 +163,14 @@ impl Walk {
             if columns < 4 * unit.lanes() { columns } else { columns & !(unit.lanes() - 1) };
         let mut chunks = [Chunk::EMPTY; Expr::MAX_INPUTS + 1];
         let last = blocks.len() - 1;
+        // Far too many for an instruction on vectors, and far too few for one that calls libm.
+        let element_cycles = 2 * self.program.instructions.len() + 1;
         for columns in [0..whole, whole..columns].into_iter().filter(|part| !part.is_empty()) {
             for band in pieces(0..rows, (self.capacity / columns.len().min(widest)).max(1)) {
                 for part in pieces(columns.clone(), widest) {
+                    if !interrupt.allows(CHUNK_CYCLES + band.len() * part.len() * element_cycles) {
+                        return;
+                    }
                     for (chunk, block) in chunks.iter_mut().zip(blocks) {
                         let distance = band.start as isize * block.strides[0]
                             + part.start as isize * block.strides[1];

@@ -19,9 +19,11 @@ pub use operands::{has_dense_rows, matrix_of, suits_left, suits_vectors};
 pub use packed::Origin;
 pub use panels::{Panels, Weights};
 pub(super) use tile::with_height;
-pub use tile::{TILE_ROWS, Tiles};
+pub use tile::{TILE_ROWS, Tiles, tile_cycles};
 pub use tiling::{Product, Tiling, block_rows};
 pub use vector::{FEW_ROWS, multiply_vector};
+
+use pumice_core::Interrupt;
 
 use super::{
     machine::{Blocks, pieces},
@@ -162,7 +164,7 @@ pub struct Block<'a> {
 }
 
 impl Block<'_> {
-    pub fn multiply(&self, unit: Unit) {
+    pub fn multiply(&self, unit: Unit, interrupt: &Interrupt) {
         let ([rows, columns], width) = (self.output.sizes(), unit.panel_width());
         // The next rows are fetched late, so that panels do not push them out again.
         let (mut done, mut calls) = (0, self.depth.passes.len() * columns.div_ceil(width));
@@ -171,6 +173,9 @@ impl Block<'_> {
             let is_last = pass + 1 == self.depth.passes.len();
             let depth: usize = segments.iter().map(Range::len).sum();
             for part in pieces(0..columns, width) {
+                if !interrupt.allows(tile_cycles(rows, depth)) {
+                    return;
+                }
                 let right = self.right.panel(unit, part.clone());
                 let next = match (part.end == columns, is_last) {
                     (false, _) => self.right.address(unit, part.end, done),

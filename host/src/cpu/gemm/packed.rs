@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use pumice_core::{
-    Result,
+    Interrupt, Result,
     compiled::{Key, Kind, Store},
     memory::{ALIGNMENT, Address, Allocation, Arena, Buffer, Charge, Purpose, rounded},
     tensor::{Bytes, Storage, Tensor},
@@ -19,6 +19,7 @@ pub struct Origin<'a> {
     /// Names the arrangement, with all that decides it besides the tensor and the packed sizes.
     pub method: &'a str,
     pub store: Option<&'a dyn Store>,
+    pub interrupt: &'a Interrupt<'a>,
 }
 
 impl<'a> Origin<'a> {
@@ -50,16 +51,17 @@ impl Packed {
         arena: &Arc<Arena>,
         place: Option<Place>,
         length: usize,
-        fill: impl FnOnce(Buffer),
+        fill: impl FnOnce(Buffer) -> Result<()>,
     ) -> Result<Self> {
         let Some((store, key)) = place else { return Self::filled(arena, length, fill) };
         let packed = match store.find(&key).filter(|found| found.len() == length) {
             Some(found) if found.as_ptr().addr().is_multiple_of(ALIGNMENT) => {
                 Self::new(found, Some(arena.budget().charge(rounded(length), Purpose::Weights)?))
             }
-            Some(found) => {
-                Self::filled(arena, length, |to| to.copy_from(Buffer::from_slice(&found)))?
-            }
+            Some(found) => Self::filled(arena, length, |to| {
+                to.copy_from(Buffer::from_slice(&found));
+                Ok(())
+            })?,
             None => store.permit_building(&key).and_then(|()| Self::filled(arena, length, fill))?,
         };
         store.keep(&key, &packed.bytes);
@@ -72,9 +74,13 @@ impl Packed {
         unsafe { Buffer::from_raw(self.start, self.bytes.len(), true) }.read_only()
     }
 
-    fn filled(arena: &Arc<Arena>, length: usize, fill: impl FnOnce(Buffer)) -> Result<Self> {
+    fn filled(
+        arena: &Arc<Arena>,
+        length: usize,
+        fill: impl FnOnce(Buffer) -> Result<()>,
+    ) -> Result<Self> {
         let mut memory = arena.reserve(length, Purpose::Weights)?;
-        fill(memory.buffer_mut());
+        fill(memory.buffer_mut())?;
         Ok(Self::new(Bytes::new(InArena(memory)), None))
     }
 

@@ -2,14 +2,14 @@
 
 use std::{ops::Range, sync::Arc};
 
-use pumice_core::{Result, error, memory::Arena};
+use pumice_core::{Interrupt, Result, error, memory::Arena};
 
 use super::{
     Affine,
     packed::{Origin, Packed},
 };
 use crate::cpu::{
-    copy::copy_floats,
+    copy::{copy_floats, copy_in_blocks},
     machine::{Machine, pieces},
     simd::{Simd, Unit, vectorized},
     span::{Grid, Span},
@@ -30,11 +30,14 @@ impl<'a> Panels<'a> {
     }
 
     /// Packs `matrix` at the start of `elements`.
-    pub fn pack(unit: Unit, matrix: Grid, elements: Span<'a>) -> Self {
+    pub fn pack(unit: Unit, matrix: Grid, elements: Span<'a>, interrupt: &Interrupt) -> Self {
         let [depth, columns] = matrix.sizes();
         let panels = Self { elements, depth };
-        for part in pieces(0..columns, unit.panel_width()) {
-            copy_floats(unit, matrix.part(0..depth, part.clone()), panels.cleared(unit, part));
+        for part in interrupt.each(pieces(0..columns, unit.panel_width()), 16) {
+            let panel = panels.cleared(unit, part.clone(), interrupt);
+            copy_in_blocks(matrix.part(0..depth, part), panel, interrupt, |from, to| {
+                copy_floats(unit, from, to)
+            });
         }
         panels
     }
@@ -59,13 +62,13 @@ impl<'a> Panels<'a> {
     }
 
     /// Zeroes a panel's padding, and gives the rest of it.
-    fn cleared(self, unit: Unit, columns: Range<usize>) -> Grid<'a> {
+    fn cleared(self, unit: Unit, columns: Range<usize>, interrupt: &Interrupt) -> Grid<'a> {
         let panel = self.panel(unit, columns.clone());
         if panel.columns() > columns.len() && self.depth > 0 {
             self.starting_at(columns.start)
                 .elements
                 .part(0, self.depth * panel.columns())
-                .fill(0.0);
+                .fill_until(0.0, interrupt);
         }
         panel.part(0..self.depth, 0..columns.len())
     }
@@ -109,14 +112,16 @@ impl Weights {
             let (width, is_scaled) =
                 (unit.panel_width(), affine.scale.iter().any(|&scale| scale != 1.0));
             let per_group = columns.div_ceil(width);
-            machine.share(groups * per_group, 1, bytes, &|panels| {
-                for (group, first) in
-                    panels.map(|panel| (panel / per_group, panel % per_group * width))
-                {
+            machine.share(origin.interrupt, groups * per_group, 1, bytes, &|panels, interrupt| {
+                for panel in interrupt.each(panels, depth * width) {
+                    let (group, first) = (panel / per_group, panel % per_group * width);
                     let part = first..columns.min(first + width);
                     let scales = &affine.scale[group * columns..][part.clone()];
-                    let panel = Panels { elements: all.skip(group * group_size), depth }
-                        .cleared(unit, part.clone());
+                    let panel = Panels { elements: all.skip(group * group_size), depth }.cleared(
+                        unit,
+                        part.clone(),
+                        interrupt,
+                    );
                     fill(source, group, part, panel);
                     if is_scaled {
                         vectorized!(unit, |simd| scale_columns(
@@ -127,6 +132,7 @@ impl Weights {
                     }
                 }
             });
+            origin.interrupt.outcome()
         })?;
         Ok(Self { memory, group_size, groups, depth, columns })
     }

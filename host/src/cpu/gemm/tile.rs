@@ -12,6 +12,12 @@ use crate::cpu::{
 /// The rows of a whole tile.
 pub const TILE_ROWS: usize = 6;
 
+/// The rough cycles of [`Tiles::multiply`].
+#[inline]
+pub fn tile_cycles(rows: usize, depth: usize) -> usize {
+    2 * (rows + TILE_ROWS) * (depth + LINE)
+}
+
 /// Evaluates `$body` with a `$height` from 1 to [`TILE_ROWS`] as the constant `$rows`.
 macro_rules! with_height {
     ($height:expr, |$rows:ident| $body:expr) => {

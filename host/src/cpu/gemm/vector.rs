@@ -1,5 +1,7 @@
 //! A vector times a matrix that is read where it is, for when too few rows would repay packing it.
 
+use pumice_core::Interrupt;
+
 use crate::cpu::{
     machine::pieces,
     simd::{Simd, Unit, Vector, vectorized},
@@ -10,20 +12,27 @@ use crate::cpu::{
 pub const FEW_ROWS: usize = 2;
 
 /// Either the rows or the columns of `matrix` must be dense.
-pub fn multiply_vector(unit: Unit, vector: Span, matrix: Grid, output: Span) {
+pub fn multiply_vector(
+    unit: Unit,
+    vector: Span,
+    matrix: Grid,
+    output: Span,
+    interrupt: &Interrupt,
+) {
     assert!(matrix.sizes() == [vector.len(), output.len()]);
     if matrix.transposed().has_dense_rows() {
-        vectorized!(unit, |simd| dot_rows(simd, vector, matrix.transposed(), output));
+        vectorized!(unit, |simd| dot_rows(simd, vector, matrix.transposed(), output, interrupt));
     } else {
-        vectorized!(unit, |simd| weigh_rows(simd, vector, matrix, output));
+        vectorized!(unit, |simd| weigh_rows(simd, vector, matrix, output, interrupt));
     }
 }
 
 #[inline(always)]
-fn dot_rows<S: Simd>(simd: S, vector: Span, matrix: Grid, output: Span) {
-    for row in 0..matrix.rows() {
+fn dot_rows<S: Simd>(simd: S, vector: Span, matrix: Grid, output: Span, interrupt: &Interrupt) {
+    for row in interrupt.each(0..matrix.rows(), 16) {
         let mut sums = [simd.zero(); 2];
-        simd.sweep(
+        simd.sweep_until(
+            interrupt,
             [vector, matrix.row(row)],
             0.0,
             Span::EMPTY,
@@ -39,9 +48,9 @@ fn dot_rows<S: Simd>(simd: S, vector: Span, matrix: Grid, output: Span) {
 
 /// Goes through the matrix in the order of memory, a few rows at a time.
 #[inline(always)]
-fn weigh_rows<S: Simd>(simd: S, weights: Span, matrix: Grid, output: Span) {
-    output.fill(0.0);
-    for rows in pieces(0..matrix.rows(), 4) {
+fn weigh_rows<S: Simd>(simd: S, weights: Span, matrix: Grid, output: Span, interrupt: &Interrupt) {
+    output.fill_until(0.0, interrupt);
+    for rows in interrupt.each(pieces(0..matrix.rows(), 4), 16) {
         if rows.len() == 4 {
             let at = rows.start;
             let from = [
@@ -53,7 +62,8 @@ fn weigh_rows<S: Simd>(simd: S, weights: Span, matrix: Grid, output: Span) {
             ];
             let (p, q) = (simd.splat(weights.get(at)), simd.splat(weights.get(at + 1)));
             let (r, s) = (simd.splat(weights.get(at + 2)), simd.splat(weights.get(at + 3)));
-            simd.sweep(
+            simd.sweep_until(
+                interrupt,
                 from,
                 0.0,
                 output,
@@ -64,7 +74,8 @@ fn weigh_rows<S: Simd>(simd: S, weights: Span, matrix: Grid, output: Span) {
         }
         for row in rows {
             let weight = simd.splat(weights.get(row));
-            simd.sweep(
+            simd.sweep_until(
+                interrupt,
                 [output, matrix.row(row)],
                 0.0,
                 output,

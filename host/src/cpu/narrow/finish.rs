@@ -6,6 +6,7 @@
 use std::{ops::Range, sync::Arc};
 
 use pumice_core::{
+    Interrupt,
     device::{Access, Layouts, Step},
     facts::Fact,
     primitive::{Binary, Expr, Term},
@@ -117,6 +118,7 @@ impl Finish {
         memory: &Memory,
         sums: Grid<u32>,
         [rows, channels]: [Range<usize>; 2],
+        interrupt: &Interrupt,
     ) {
         let line = match &self.conversion {
             Conversion::Scaled(Affine { scale, bias }) => {
@@ -146,6 +148,7 @@ impl Finish {
                     sums.row_stride(),
                     memory.output,
                     [rows, channels],
+                    interrupt,
                 );
             }
         }

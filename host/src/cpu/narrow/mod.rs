@@ -69,7 +69,14 @@ pub fn prepare(
     let (operand, finish) = match constant {
         Some(tensor) => {
             let Some(source) = Source::new(tensor.layout(), conv) else { return Ok(None) };
-            let weights = Weights::pack(machine, arena, dot, &source, Span::of_constant(tensor))?;
+            let weights = Weights::pack(
+                machine,
+                arena,
+                dot,
+                &source,
+                Span::of_constant(tensor),
+                step.interrupt,
+            )?;
             let inner_axes = conv.map_or(0, |conv| conv.window.strides.len());
             let channels = Some(source.groups * source.columns);
             (Operand::Packed(weights.into()), Finish::new(step, channels, inner_axes, dot.factor()))

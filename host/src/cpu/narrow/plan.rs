@@ -2,7 +2,10 @@
 
 use std::{ops::Range, sync::Arc};
 
-use pumice_core::tensor::{DType, Layout};
+use pumice_core::{
+    Interrupt,
+    tensor::{DType, Layout},
+};
 
 use super::{
     Product,
@@ -12,7 +15,7 @@ use super::{
     weights::{Panel, Source, Weights},
 };
 use crate::cpu::{
-    gemm::TILE_ROWS,
+    gemm::{TILE_ROWS, tile_cycles},
     job::{Job, Memory},
     machine::{Blocks, Scratch, pieces, position_of},
     simd::vectorized,
@@ -77,13 +80,13 @@ impl Plan {
         let [down, across] = self.blocks(steps, workers);
         let blocks = down.largest() * BLOCK_COLUMNS + dot.rows_scratch(down.largest(), steps);
         let scratch = Scratch::new(workers, self.panel_words() + blocks);
-        let job = Job::new(name, move |memory| {
+        let job = Job::new(name, move |memory, interrupt| {
             let tasks = self.matrices * down.count() * across.count();
-            self.kernel.machine.pool.run(tasks, workers, &|task| {
+            self.kernel.machine.pool.run(interrupt, tasks, workers, &|task| {
                 let (outer, rows) = (task.index / down.count(), task.index % down.count());
                 let block = [down.get(rows), across.get(outer % across.count())];
                 let scratch = scratch.of(memory.workspace, task).cast();
-                self.compute(memory, outer / across.count(), block, scratch);
+                self.compute(memory, outer / across.count(), block, scratch, task.interrupt);
             });
         });
         job.with_workspace(scratch.bytes())
@@ -96,6 +99,7 @@ impl Plan {
         matrix: usize,
         block: [Range<usize>; 2],
         scratch: Span<u32>,
+        interrupt: &Interrupt,
     ) {
         let Product { ref machine, dot, form, ref finish, .. } = *self.kernel;
         let ([rows, columns], unit) = (block, machine.unit);
@@ -124,6 +128,9 @@ impl Plan {
             let mut start = [0; BLOCK_COLUMNS];
             self.bound.add_offsets(memory, channels.start, &mut start[..part.len()]);
             for columns in pieces(part.clone(), dot.width()) {
+                if !interrupt.allows(tile_cycles(rows.len(), self.depth)) {
+                    return;
+                }
                 let lanes = columns.start - part.start..columns.start - part.start + dot.width();
                 let panel = match &self.right {
                     Right::Packed(weights) => weights.panel(group, columns.start),
@@ -143,7 +150,7 @@ impl Plan {
             }
             add_to_rows(sums, shortfalls);
             let block = [first_row..first_row + rows.len(), channels];
-            finish.complete(unit, &self.bound, memory, sums, block);
+            finish.complete(unit, &self.bound, memory, sums, block, interrupt);
         }
     }
 }

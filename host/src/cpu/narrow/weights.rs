@@ -3,7 +3,7 @@
 use std::{arch::x86_64::*, ops::Range, sync::Arc};
 
 use pumice_core::{
-    Result, error,
+    Interrupt, Result, error,
     memory::{Allocation, Arena, Purpose},
     primitive::Conv,
     tensor::{DType, Layout, for_each_index},
@@ -73,8 +73,9 @@ pub struct Source {
 impl Source {
     /// The first matrix of `layout`, or a forward convolution's filters over one or two axes.
     pub fn new(layout: &Layout, conv: Option<&Conv>) -> Option<Self> {
-        /// Bounds the list of rows of a broadcast operand, which no file bounds.
-        const MOST_DEPTH: usize = 1 << 24;
+        /// Bounds the list of rows of a broadcast operand, which no file bounds, and the work on
+        /// one panel, which no interrupt stops.
+        const MOST_DEPTH: usize = 1 << 20;
         let rank = layout.rank();
         let (groups, column_axis, row_axes) = match conv {
             None if rank >= 2 => (1, rank - 1, vec![rank - 2]),
@@ -192,6 +193,7 @@ impl Weights {
         dot: Dot,
         source: &Source,
         elements: Span<u8>,
+        interrupt: &Interrupt,
     ) -> Result<Self> {
         let (groups, columns, depth) = (source.groups, source.columns, source.depth());
         let width = dot.width();
@@ -200,13 +202,14 @@ impl Weights {
         let bytes = bytes.ok_or_else(|| error!(OutOfMemory, "packed weights are too large"))?;
         let mut memory = arena.reserve(bytes, Purpose::Weights)?;
         let all = Span::<u8>::writing(memory.buffer_mut());
-        machine.share(groups * per_group, 1, 2 * bytes, &|panels| {
-            for number in panels {
+        machine.share(interrupt, groups * per_group, 1, 2 * bytes, &|panels, interrupt| {
+            for number in interrupt.each(panels, 2 * size) {
                 let (before, first) = (number / per_group * columns, number % per_group * width);
                 let columns = before + first..before + columns.min(first + width);
                 source.pack(dot, (elements, source.first), columns, all.part(number * size, size));
             }
         });
+        interrupt.outcome()?;
         Ok(Self { memory, dot, groups, columns, depth })
     }
 

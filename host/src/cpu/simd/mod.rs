@@ -18,6 +18,8 @@ use std::ops::{Add, Div, Mul, Sub};
 
 pub use isa::{Isa, Unit};
 
+use pumice_core::Interrupt;
+
 use super::span::{Grid, Span};
 
 /// The most lanes of any vector.
@@ -162,6 +164,35 @@ pub trait Simd: Copy {
                 *value = self.load_or(row, at, self.splat(fill));
             }
             work(values).store(to, at);
+        }
+    }
+
+    /// As [`Self::sweep`], for rows that may be long.
+    #[inline(always)]
+    fn sweep_until<const N: usize>(
+        self,
+        interrupt: &Interrupt,
+        from: [Span; N],
+        fill: f32,
+        to: Span,
+        mut work: impl FnMut([Self::Vector; N]) -> Self::Vector,
+    ) {
+        for piece in interrupt.pieces(0..from[0].len(), 1) {
+            let mut parts = from;
+            for part in &mut parts {
+                *part = part.slice(piece.clone());
+            }
+            #[allow(
+                clippy::redundant_closure,
+                reason = "a call through `&mut` may not be inlined"
+            )]
+            self.sweep(
+                parts,
+                fill,
+                if to.len() > 0 { to.skip(piece.start) } else { to },
+                #[inline(always)]
+                |values| work(values),
+            );
         }
     }
 }

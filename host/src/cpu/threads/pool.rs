@@ -3,6 +3,9 @@
 //! The caller always works too, and waits only for helpers that joined, never for one that is
 //! asleep or descheduled. A caller that finds the pool taken does its tasks alone, and each such
 //! caller costs the next job a helper, so that no more threads work than the pool has.
+//!
+//! Only the caller polls its interrupt. Each helper has one of its own, which polls a flag that the
+//! caller sets once it has been stopped.
 
 use std::{
     cell::UnsafeCell,
@@ -16,7 +19,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use pumice_core::{Result, error};
+use pumice_core::{Interrupt, Result, ensure, error};
 
 use super::Processors;
 use crate::process::Local;
@@ -25,6 +28,10 @@ use crate::process::Local;
 const SPIN: Duration = Duration::from_micros(200);
 /// How many times [`SPIN`] a caller waits for its helpers before it sleeps: longer than most tasks.
 const CALLER_SPINS: usize = 10;
+
+/// What a task is taken to cost besides the work that it announces itself, which may thus leave
+/// out up to about a millisecond.
+const TASK_CYCLES: usize = Interrupt::INTERVAL / 16;
 
 /// In [`Shared::state`]: the bits that count the helpers at work, or yet to start.
 const HELPERS: u64 = (1 << 16) - 1;
@@ -35,10 +42,12 @@ const NEXT_JOB: u64 = 1 << 17;
 
 /// One piece of a job.
 #[derive(Clone, Copy)]
-pub struct Task {
+pub struct Task<'a> {
     pub index: usize,
     /// Which of the job's workers runs it. No two tasks that run at once have the same.
     pub worker: usize,
+    /// That of the thread that runs it.
+    pub interrupt: &'a Interrupt<'a>,
 }
 
 type Work<'a> = dyn Fn(Task) + Sync + 'a;
@@ -64,6 +73,8 @@ struct Shared {
     job: UnsafeCell<Option<Job<'static>>>,
     seats: Box<[Seat]>,
     panicked: AtomicBool,
+    /// Whether the job's caller has been interrupted.
+    interrupted: AtomicBool,
     stopping: AtomicBool,
 }
 
@@ -106,6 +117,7 @@ impl Pool {
             job: UnsafeCell::new(None),
             seats: (0..threads).map(|_| Seat::default()).collect(),
             panicked: AtomicBool::new(false),
+            interrupted: AtomicBool::new(false),
             stopping: AtomicBool::new(false),
         });
         let mut pool = Self {
@@ -127,7 +139,7 @@ impl Pool {
             pool.helpers.iter().try_for_each(|helper| processors.confine(helper))?;
         }
         // A thread's start allocates, and so must not fall within a run.
-        pool.shared.await_helpers();
+        pool.shared.await_helpers(&Interrupt::default());
         Ok(pool)
     }
 
@@ -136,17 +148,20 @@ impl Pool {
     }
 
     /// Calls `work` for each of `tasks` on up to `workers` threads, and returns when all are done.
-    pub fn run(&self, tasks: usize, workers: usize, work: &Work) {
+    /// After an `interrupt`, the tasks that have not begun are left out.
+    pub fn run(&self, interrupt: &Interrupt, tasks: usize, workers: usize, work: &Work) {
         let others = self.callers.fetch_add(1, Relaxed);
         let _caller = Caller(&self.callers);
         let workers = workers.min(tasks).min(self.threads().saturating_sub(others));
         if workers <= 1 || self.taken.swap(true, Acquire) {
-            return (0..tasks).for_each(|index| work(Task { index, worker: 0 }));
+            let tasks = interrupt.each(0..tasks, TASK_CYCLES);
+            return tasks.for_each(|index| work(Task { index, worker: 0, interrupt }));
         }
         let (shared, job) = (&*self.shared, Job { work, tasks, workers });
         for (worker, seat) in shared.seats[..workers].iter().enumerate() {
             seat.next.store(job.share_start(worker), Relaxed);
         }
+        shared.interrupted.store(false, Relaxed);
         // SAFETY: this thread has taken the pool, and the last job's helpers have left. This job's
         // are waited for below, even after a panic, so none outlives the borrow of `work`.
         unsafe { *shared.job.get() = Some(std::mem::transmute::<Job, Job<'static>>(job)) };
@@ -156,9 +171,9 @@ impl Pool {
                 helper.thread().unpark();
             }
         }
-        shared.work_on(job, 0);
+        shared.work_on(job, 0, interrupt);
         shared.state.fetch_sub(OPEN, AcqRel);
-        shared.await_helpers();
+        shared.await_helpers(interrupt);
         let panicked = shared.panicked.swap(false, Relaxed);
         self.taken.store(false, Release);
         assert!(!panicked, "a task of a CPU kernel panicked");
@@ -198,6 +213,11 @@ impl Shared {
     fn serve(&self, worker: usize) {
         self.state.fetch_sub(1, Release);
         let mut last_job = 0;
+        // Nobody reads the error, and one with no message allocates nothing.
+        let poll = || {
+            ensure!(!self.interrupted.load(Relaxed), Cancelled, "");
+            Ok(())
+        };
         while !self.stopping.load(SeqCst) {
             let is_new = || self.state.load(SeqCst) / NEXT_JOB != last_job;
             if !spin_until(is_new) {
@@ -213,7 +233,7 @@ impl Shared {
             if joined.is_ok() {
                 // SAFETY: this helper is counted, so the job stays as it is and its work alive.
                 if let Some(job) = unsafe { *self.job.get() }.filter(|job| worker < job.workers) {
-                    self.work_on(job, worker);
+                    self.work_on(job, worker, &Interrupt::new(Some(&poll)));
                 }
                 self.state.fetch_sub(1, Release);
             }
@@ -221,11 +241,12 @@ impl Shared {
     }
 
     /// Returns when no helper is counted. No job may be open.
-    fn await_helpers(&self) {
+    fn await_helpers(&self, interrupt: &Interrupt) {
         let have_left = || self.state.load(Acquire) & HELPERS == 0;
         if !(0..CALLER_SPINS).any(|_| spin_until(have_left)) {
             // Yielding does not hand the core of a real-time caller to an ordinary helper.
             while !have_left() {
+                self.catching(|| self.interrupted.store(interrupt.check().is_err(), Relaxed));
                 thread::sleep(SPIN / 4);
             }
         }
@@ -233,17 +254,24 @@ impl Shared {
 
     /// Does the worker's own share, then what is left of the others'. Shares are consecutive tasks,
     /// so a worker tends to read what it wrote in the step before.
-    fn work_on(&self, job: Job, worker: usize) {
-        let drain = || {
+    fn work_on(&self, job: Job, worker: usize, interrupt: &Interrupt) {
+        self.catching(|| {
             for owner in (worker..job.workers).chain(0..worker) {
                 let end = job.share_start(owner + 1);
                 let claim = || Some(self.seats[owner].next.fetch_add(1, Relaxed));
                 while let Some(index) = claim().filter(|&index| index < end) {
-                    (job.work)(Task { index, worker });
+                    if !interrupt.allows(TASK_CYCLES) {
+                        return self.interrupted.store(true, Relaxed);
+                    }
+                    (job.work)(Task { index, worker, interrupt });
                 }
             }
-        };
-        if panic::catch_unwind(AssertUnwindSafe(drain)).is_err() {
+        });
+    }
+
+    /// Keeps a panic of `work` for the caller, who may not unwind while helpers are at work.
+    fn catching(&self, work: impl FnOnce()) {
+        if panic::catch_unwind(AssertUnwindSafe(work)).is_err() {
             self.panicked.store(true, Relaxed);
         }
     }
@@ -278,7 +306,7 @@ mod tests {
             for tasks in 0..200 {
                 let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
                 let seats = [Mutex::new(()), Mutex::new(())];
-                pool.run(tasks, 2, &|task| {
+                pool.run(&Interrupt::default(), tasks, 2, &|task| {
                     let _seat = seats[task.worker].try_lock().unwrap();
                     runs[task.index].fetch_add(1, Relaxed);
                 });
@@ -295,7 +323,7 @@ mod tests {
             thread::sleep(SPIN);
         }
         let both = std::sync::Barrier::new(2);
-        pool.run(2, 2, &|_| _ = both.wait());
+        pool.run(&Interrupt::default(), 2, 2, &|_| _ = both.wait());
     }
 
     #[test]
@@ -303,7 +331,7 @@ mod tests {
         let caller = std::fs::canonicalize("/proc/thread-self").unwrap().join("status");
         let is_asleep = || std::fs::read_to_string(&caller).unwrap().contains("State:\tS");
         let has_joined = AtomicBool::new(false);
-        Pool::new(2, None).unwrap().run(2, 2, &|task| {
+        Pool::new(2, None).unwrap().run(&Interrupt::default(), 2, 2, &|task| {
             has_joined.fetch_or(task.worker == 1, SeqCst);
             while !has_joined.load(SeqCst) {
                 thread::yield_now();
@@ -324,9 +352,9 @@ mod tests {
             thread::sleep(SPIN);
         };
         thread::scope(|scope| {
-            scope.spawn(|| pool.run(2, 1, &|_| _ = meeting.wait()));
+            scope.spawn(|| pool.run(&Interrupt::default(), 2, 1, &|_| _ = meeting.wait()));
             meeting.wait();
-            pool.run(100, 2, &work);
+            pool.run(&Interrupt::default(), 100, 2, &work);
             meeting.wait();
         });
         assert!(!helped.into_inner());
@@ -335,11 +363,35 @@ mod tests {
     #[test]
     fn a_panic_reaches_the_caller_and_leaves_the_pool_usable() {
         let pool = Pool::new(2, None).unwrap();
-        let failing = || pool.run(8, 2, &|task| assert_ne!(task.index, 7));
+        let failing = || pool.run(&Interrupt::default(), 8, 2, &|task| assert_ne!(task.index, 7));
         assert!(panic::catch_unwind(AssertUnwindSafe(failing)).is_err());
         let sum = AtomicUsize::new(0);
-        pool.run(8, 2, &|task| _ = sum.fetch_add(task.index, Relaxed));
+        pool.run(&Interrupt::default(), 8, 2, &|task| _ = sum.fetch_add(task.index, Relaxed));
         assert_eq!(sum.into_inner(), 28);
+    }
+
+    #[test]
+    fn a_caller_with_nothing_left_to_do_still_interrupts_its_helper() {
+        let (pool, both) = (Pool::new(2, None).unwrap(), std::sync::Barrier::new(2));
+        let is_late = AtomicBool::new(false);
+        let poll = || {
+            ensure!(!is_late.load(SeqCst), Deadline, "it is late");
+            Ok(())
+        };
+        let (interrupt, give_up) =
+            (Interrupt::new(Some(&poll)), Instant::now() + Duration::from_secs(60));
+        pool.run(&interrupt, 2, 2, &|task| {
+            both.wait();
+            while task.worker == 1 && task.interrupt.allows(1000) {
+                is_late.store(true, SeqCst);
+                assert!(Instant::now() < give_up, "the helper goes on");
+            }
+        });
+        assert_eq!(interrupt.outcome(), poll());
+
+        let done = AtomicUsize::new(0);
+        pool.run(&Interrupt::default(), 1000, 2, &|_| _ = done.fetch_add(1, Relaxed));
+        assert_eq!(done.into_inner(), 1000);
     }
 
     #[test]

@@ -8,13 +8,13 @@ mod transforms;
 
 use std::{ops::Range, sync::Arc};
 
-use pumice_core::primitive::AxisWindow;
+use pumice_core::{Interrupt, primitive::AxisWindow};
 
 use super::{adding_to, balanced, following};
 use crate::cpu::{
     conv::{Convolution, Problem},
     elementwise::Finishing,
-    gemm::{Left, Lookahead, Start, TILE_ROWS, Tiles, Upcoming},
+    gemm::{Left, Lookahead, Start, TILE_ROWS, Tiles, Upcoming, tile_cycles},
     image::Image,
     job::Job,
     machine::{Blocks, Scratch, odd_lines, periods, pieces},
@@ -111,19 +111,38 @@ pub(super) fn plan(conv: Arc<Convolution>, problem: Problem, shape: Shape) -> Bo
         Scratch::new(workers, shape.points * strides.iter().sum::<usize>() + input.channels);
     let workspace_bytes = epilogue.workspace_bytes(scratch.bytes());
     let plan = Plan { conv, input, windows, shape, chunks, tile_stride, strides };
-    let job = Job::new("conv-winograd-line", move |memory| {
+    let job = Job::new("conv-winograd-line", move |memory, interrupt| {
         let finishing = epilogue.start(unit, memory);
-        plan.conv.machine.pool.run(stretches.count() * columns.count(), workers, &|task| {
-            let (stretches, columns) = (
-                stretches.get(task.index / columns.count()),
-                columns.get(task.index % columns.count()),
-            );
-            let (input, scratch) = (memory.floats(0), scratch.of(finishing.workspace, task));
-            match shape.points {
-                6 => plan.run::<6>(input, &finishing, stretches, columns, scratch),
-                _ => plan.run::<8>(input, &finishing, stretches, columns, scratch),
-            }
-        });
+        plan.conv.machine.pool.run(
+            interrupt,
+            stretches.count() * columns.count(),
+            workers,
+            &|task| {
+                let (stretches, columns) = (
+                    stretches.get(task.index / columns.count()),
+                    columns.get(task.index % columns.count()),
+                );
+                let (input, scratch) = (memory.floats(0), scratch.of(finishing.workspace, task));
+                match shape.points {
+                    6 => plan.run::<6>(
+                        input,
+                        &finishing,
+                        stretches,
+                        columns,
+                        scratch,
+                        task.interrupt,
+                    ),
+                    _ => plan.run::<8>(
+                        input,
+                        &finishing,
+                        stretches,
+                        columns,
+                        scratch,
+                        task.interrupt,
+                    ),
+                }
+            },
+        );
     });
     job.with_workspace(workspace_bytes)
 }
@@ -168,6 +187,7 @@ impl Plan {
         stretches: Range<usize>,
         columns: Range<usize>,
         mut scratch: Span,
+        interrupt: &Interrupt,
     ) {
         let (unit, tiles) = (self.conv.machine.unit, stretches.len() * self.windows[1].dilation);
         let [inputs, sums, filters] = self.strides.map(|stride| {
@@ -182,10 +202,12 @@ impl Plan {
             input,
             padding,
             stretches.clone(),
-            inputs
+            inputs,
+            interrupt
         ));
         let (results, next_input) = self.surroundings(input, finishing, stretches.clone());
-        for part in pieces(columns.clone(), unit.panel_width()) {
+        let cycles = POINTS * tile_cycles(tiles, self.chunks.largest());
+        for part in interrupt.each(pieces(columns.clone(), unit.panel_width()), tiles * POINTS) {
             let panel = self.conv.weights.panels(0).panel(unit, part.clone());
             let width = panel.columns();
             // The first panel's stores need the output, and the next task its input.
@@ -195,7 +217,7 @@ impl Plan {
             let products = self.chunks.count() * POINTS;
             let (mut first, mut second) =
                 (Lookahead::new([output], products), Lookahead::new([addend, next], products));
-            for (chunk, depth) in self.chunks.iter().enumerate() {
+            for (chunk, depth) in interrupt.each(self.chunks.iter(), cycles).enumerate() {
                 vectorized!(unit, |simd| self.transform_filters::<_, POINTS>(
                     simd,
                     panel,
@@ -225,7 +247,7 @@ impl Plan {
             ));
         }
         for (line, pixels) in self.lines(stretches) {
-            finishing.complete(self.numbered(line, pixels), columns.clone());
+            finishing.complete(self.numbered(line, pixels), columns.clone(), interrupt);
         }
     }
 

@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use pumice_core::Interrupt;
+
 use super::{Plan, Shape};
 use crate::cpu::{
     elementwise::Finishing,
@@ -27,12 +29,15 @@ impl Plan {
         padding: Span,
         stretches: Range<usize>,
         to: Grid,
+        interrupt: &Interrupt,
     ) {
         let ([down, across], count, mut tile) = (self.windows, self.input.channels, 0);
         for (line, pixels) in self.lines(stretches) {
             let (image, top) = (line / down.output, line % down.output);
             for stretch in pixels.step_by(self.shape.outputs * across.dilation) {
-                for left in stretch..stretch + across.dilation {
+                for left in
+                    interrupt.each(stretch..stretch + across.dilation, POINTS * self.tile_stride)
+                {
                     let mut depth = tile * self.tile_stride;
                     for tap in 0..down.kernel {
                         for run in 0..self.shape.runs {

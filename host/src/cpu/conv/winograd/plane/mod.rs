@@ -4,13 +4,13 @@ mod transforms;
 
 use std::{ops::Range, sync::Arc};
 
-use pumice_core::primitive::AxisWindow;
+use pumice_core::{Interrupt, primitive::AxisWindow};
 
 use super::{adding_to, balanced, following};
 use crate::cpu::{
     conv::{Convolution, Problem},
     elementwise::Finishing,
-    gemm::{Left, Lookahead, Start, TILE_ROWS, Tiles, Upcoming},
+    gemm::{Left, Lookahead, Start, TILE_ROWS, Tiles, Upcoming, tile_cycles},
     image::Image,
     job::Job,
     machine::{Blocks, Scratch, odd_lines, pieces},
@@ -90,9 +90,9 @@ pub(super) fn plan(conv: Arc<Convolution>, problem: Problem) -> Box<Job> {
     };
     let scratch = Scratch::new(workers, plan.scratch_sizes().iter().sum());
     let workspace_bytes = epilogue.workspace_bytes(scratch.bytes());
-    let job = Job::new("conv-winograd", move |memory| {
+    let job = Job::new("conv-winograd", move |memory, interrupt| {
         let finishing = epilogue.start(unit, memory);
-        plan.conv.machine.pool.run(tiles.count() * columns.count(), workers, &|task| {
+        plan.conv.machine.pool.run(interrupt, tiles.count() * columns.count(), workers, &|task| {
             let (tiles, columns) = (
                 tiles.get(task.index / columns.count()),
                 columns.get(task.index % columns.count()),
@@ -103,6 +103,7 @@ pub(super) fn plan(conv: Arc<Convolution>, problem: Problem) -> Box<Job> {
                 tiles,
                 columns,
                 scratch.of(finishing.workspace, task),
+                task.interrupt,
             );
         });
     });
@@ -175,6 +176,7 @@ impl Plan {
         tiles: Range<usize>,
         columns: Range<usize>,
         mut scratch: Span,
+        interrupt: &Interrupt,
     ) {
         let (unit, weights) = (self.conv.machine.unit, &self.conv.weights);
         let [inputs, sums, filters, padding] = self.scratch_sizes().map(|size| {
@@ -188,16 +190,19 @@ impl Plan {
             input,
             padding,
             tiles.clone(),
-            inputs
+            inputs,
+            interrupt
         ));
         let products =
             columns.len().div_ceil(VECTORS * unit.lanes()) * self.channels.count() * POINTS;
         let mut images = Lookahead::new(self.upcoming(input, finishing, tiles.clone()), products);
-        for panel_columns in pieces(columns.clone(), unit.panel_width()) {
+        for panel_columns in
+            interrupt.each(pieces(columns.clone(), unit.panel_width()), tiles.len() * TILE_CYCLES)
+        {
             let panel = weights.panels(0).panel(unit, panel_columns.clone());
             for part in pieces(0..panel.columns(), VECTORS * unit.lanes()) {
                 let panel = panel.part(0..panel.rows(), part.clone());
-                self.multiply(inputs, panel, [filters, sums], tiles.len(), &mut images);
+                self.multiply(inputs, panel, [filters, sums], tiles.len(), &mut images, interrupt);
                 let start = panel_columns.start + part.start;
                 let columns = start..panel_columns.end.min(start + part.len());
                 vectorized!(unit, |simd| self.transform_outputs(
@@ -214,7 +219,11 @@ impl Plan {
             let [image, top, x] = self.corner(tile);
             let count = (self.windows[1].output - x).div_ceil(OUTPUTS).min(tiles.end - tile);
             for y in top..self.windows[0].output.min(top + OUTPUTS) {
-                finishing.complete(self.pixels([image, y, x], count * OUTPUTS), columns.clone());
+                finishing.complete(
+                    self.pixels([image, y, x], count * OUTPUTS),
+                    columns.clone(),
+                    interrupt,
+                );
             }
             tile += count;
         }
@@ -228,10 +237,12 @@ impl Plan {
         [filters, sums]: [Span; 2],
         tiles: usize,
         images: &mut Lookahead<3>,
+        interrupt: &Interrupt,
     ) {
         let (unit, width) = (self.conv.machine.unit, panel.columns());
         let mut lookahead = Lookahead::new([following(panel)], self.channels.count() * POINTS);
-        for (chunk, channels) in self.channels.iter().enumerate() {
+        let cycles = POINTS * tile_cycles(tiles, self.chunk);
+        for (chunk, channels) in interrupt.each(self.channels.iter(), cycles).enumerate() {
             let segment = 0..channels.len();
             for row in 0..INPUTS {
                 vectorized!(unit, |simd| self.transform_filters(

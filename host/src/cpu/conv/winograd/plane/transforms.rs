@@ -4,6 +4,8 @@
 
 use std::ops::Range;
 
+use pumice_core::Interrupt;
+
 use super::{INPUTS, OUTPUTS, POINTS, Plan, VECTORS};
 use crate::cpu::{
     elementwise::Finishing,
@@ -20,9 +22,10 @@ impl Plan {
         padding: Span,
         tiles: Range<usize>,
         transformed: Span,
+        interrupt: &Interrupt,
     ) {
         let ([down, across], count) = (self.windows, self.input.channels);
-        for (slot, tile) in tiles.enumerate() {
+        for (slot, tile) in interrupt.each(tiles, POINTS * count).enumerate() {
             let [image, top, left] = self.corner(tile);
             let mut pixels = [[padding.part(0, count).as_ptr(); INPUTS]; INPUTS];
             for (y, line) in pixels.iter_mut().enumerate() {
