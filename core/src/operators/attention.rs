@@ -6,7 +6,7 @@ use super::{Op, common::END, item::Item, padding::padded};
 use crate::{
     Result, bail, ensure,
     graph::{Like, Var},
-    primitive::Unary,
+    primitive::{ReduceOp, Unary},
     tensor::DType,
 };
 
@@ -87,15 +87,26 @@ impl<'g> Heads<'g> {
         allowed.select(0.like(self.queries), penalty)
     }
 
-    /// The `scores` with all `masks` added.
-    pub fn masked(
-        self,
-        scores: Var<'g>,
-        masks: impl IntoIterator<Item = Option<Var<'g>>>,
-    ) -> Var<'g> {
-        let mask = masks.into_iter().flatten().reduce(|all, mask| all + mask);
+    /// The `scores` with the `mask` added.
+    pub fn masked(self, scores: Var<'g>, mask: Option<Var<'g>>) -> Var<'g> {
         scores.biased(mask.map(|mask| self.grouped(mask)))
     }
+}
+
+/// One mask that does what all the `masks` do.
+pub fn combined<'g>(masks: impl IntoIterator<Item = Option<Var<'g>>>) -> Option<Var<'g>> {
+    masks.into_iter().flatten().reduce(|all, mask| all + mask)
+}
+
+/// `rows`, which are `[batch, heads, queries, _]`, with zeros for each query from which the `mask`
+/// hides every key. The softmax of such a row is NaN.
+///
+/// The mask decides this and not the scores, so what a padding query holds does not matter, and
+/// kernels keep to the plain softmax that a model may also spell out.
+pub fn zero_fully_masked<'g>(rows: Var<'g>, mask: Option<Var<'g>>) -> Var<'g> {
+    let Some(mask) = mask else { return rows };
+    let is_hidden = mask.reduce(ReduceOp::Max, [-1], true).equals(f32::NEG_INFINITY);
+    (!is_hidden).select(rows, 0)
 }
 
 /// The `scale`, or else one over the root of the last size of `queries`, as a scalar.
@@ -127,27 +138,35 @@ pub fn attention(op: Op) -> Result<Vec<Var>> {
             length,
         )
     });
-    let past = op.optional(4).map_or([0].like(keys), |past| past.dim(2));
+    // With a cache that is kept outside the node, the queries are its last valid rows.
+    let valid = op.optional(6).map(|valid| valid.reshape([-1, 1, 1, 1]));
+    let past = match (op.optional(4), valid) {
+        (Some(past), _) => past.dim(2),
+        (None, Some(valid)) => valid - queries.dim(2),
+        (None, None) => [0].like(keys),
+    };
     let causal = op.flag("is_causal", false)?.then(|| heads.causal_mask(past));
-    let padding = op.optional(6).map(|valid| {
-        heads.additive(length.iota().less(valid.reshape([-1, 1, 1, 1])), f32::NEG_INFINITY)
-    });
+    let padding = valid.map(|valid| heads.additive(length.iota().less(valid), f32::NEG_INFINITY));
+    let mask = combined([given, causal, padding]);
+    // A causal mask alone leaves each query its first key.
+    let hiding = mask.filter(|_| given.or(padding).is_some());
 
     let scores = heads.scores(op.maybe_float("scale")?);
     let cap = op.float("softcap", 0.0)?;
     let capped =
         if cap > 0.0 { scores.precisely(|x| (x / cap).unary(Unary::Tanh) * cap) } else { scores };
-    let masked = heads.masked(capped, [given, causal, padding]);
+    let masked = heads.masked(capped, mask);
     let precision = op.dtype("softmax_precision")?.unwrap_or(dtype);
     ensure!(precision.is_float(), InvalidModel, "`softmax_precision` is {precision}");
     let weights = masked.cast(precision).softmax(-1).cast(dtype);
-    let y = heads.mix(weights);
+    let y = zero_fully_masked(heads.mix(weights), hiding);
     let shown = match op.int("qk_matmul_output_mode", 0)? {
-        mode @ 0..=3 => [scores, capped, masked, weights][mode as usize],
+        mode @ 0..=2 => heads.ungrouped([scores, capped, masked][mode as usize]),
+        3 => zero_fully_masked(heads.ungrouped(weights), hiding),
         mode => bail!(Unsupported, "`qk_matmul_output_mode` is {mode}, which is not from 0 to 3"),
     };
     let y = if is_packed { y.join_heads() } else { y };
-    Ok(vec![y, heads.keys, heads.values, heads.ungrouped(shown)])
+    Ok(vec![y, heads.keys, heads.values, shown])
 }
 
 /// Attention whose scores and weights pass through graphs of the model's own.

@@ -37,12 +37,16 @@ pub fn non_max_suppression(op: Op) -> Result<Var> {
     let setting = |at, dtype, default: f64| {
         op.non_empty(at).map_or_else(|| op.builder.scalar(dtype, default), |x| x.cast(dtype))
     };
-    let others = [
-        op.floats(1)?.cast(DType::F32),
-        setting(3, DType::F32, 0.0),
-        setting(4, DType::F32, f64::NEG_INFINITY),
-        setting(2, DType::I64, 0.0),
-    ];
+    let scores = op.floats(1)?.cast(DType::F32);
+    let (scores, threshold) = match op.non_empty(4) {
+        Some(threshold) => (scores, threshold.cast(DType::F32)),
+        // Every box then takes part. One scored NaN comes last, so that it suppresses no other.
+        None => (
+            scores.equals(scores).select(scores, f32::NEG_INFINITY),
+            op.builder.integers(&[]).cast(DType::F32),
+        ),
+    };
+    let others = [scores, setting(3, DType::F32, 0.0), threshold, setting(2, DType::I64, 0.0)];
     let kept = boxes.apply(Primitive::Suppress, &others);
     let slots = true_positions(kept.greater(-1));
     let classes = unravel(slots / kept.dim(2), kept.dims(0, 2)).swap(0, 1);

@@ -111,12 +111,14 @@ pub fn suppress(layouts: &Layouts) -> Routine {
     let count = layouts.operands[1].shape[2];
     let routine = Routine::new(move |call| {
         let output = call.output(0);
-        let [most_overlap, least_score] = [2, 3].map(|at| call.operand(at).at(&[]).to_f64());
+        let number = |operand| call.operand(operand).at(&[]).to_f64();
+        let (most_overlap, threshold) =
+            (number(2), (call.operand(3).count() > 0).then(|| number(3)));
+        let takes_part = |score: f64| threshold.map_or(!score.is_nan(), |least| score > least);
         call.for_each_index(&output.shape[..2], |class| {
             let (scores, kept) = (call.operand(1).line(class, 2), output.line(class, 2));
             let bounds = |at: usize| Bounds::new(call.operand(0).line(&[class[0], at], 2));
-            let candidates =
-                call.steps(0..count).filter(|&at| scores.get(at).to_f64() > least_score);
+            let candidates = call.steps(0..count).filter(|&at| takes_part(scores.get(at).to_f64()));
             let mut ranking = call.steps(Ranking::new(call, scores, true, candidates));
             for slot in call.steps(0..output.shape[2]) {
                 let stands_alone = |&at: &usize| {

@@ -140,9 +140,9 @@ pub enum Primitive {
     NonZero,
     /// Non-maximum suppression. Operands, all `f32`: boxes `[batch, n, 4]` as two opposite corners,
     /// scores `[batch, classes, n]`, the intersection over union above which the worse box goes, and
-    /// the score that a box must exceed. Argument: the most boxes to keep of a class. The result,
-    /// `[batch, classes, min(most, n)]`, holds their `i64` positions as [`TopK`](Self::TopK) would
-    /// order them, followed by -1s.
+    /// the score that a box must exceed, which is empty if any but NaN will do. Argument: the most
+    /// boxes to keep of a class. The result, `[batch, classes, min(most, n)]`, holds their `i64`
+    /// positions as [`TopK`](Self::TopK) would order them, followed by -1s.
     Suppress,
     /// The forward discrete Fourier transform of `[…, n, 2]`: real and imaginary parts.
     Fourier,

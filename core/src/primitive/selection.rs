@@ -30,8 +30,8 @@ pub(super) fn suppress(facts: &mut Inference) -> Result<Dims> {
     let expected = [scores[0], scores[2], Dim::Fixed(4)];
     let fits = boxes.iter().zip(expected).all(|(found, expected)| !found.contradicts(expected));
     ensure!(fits, BadInput, "boxes {} do not fit scores {}", Show(&boxes), Show(&scores));
-    let is_number = |input: usize| facts.inputs[input].count().is_none_or(|count| count == 1);
-    ensure!(is_number(2) && is_number(3), BadInput, "a threshold is not one number");
+    let [overlaps, thresholds] = [2, 3].map(|input| facts.inputs[input].count().unwrap_or(1));
+    ensure!(overlaps == 1 && thresholds <= 1, BadInput, "a threshold is not one number");
     scores[2] = match (count(facts, 4)?, scores[2]) {
         (Dim::Fixed(limit), Dim::Fixed(boxes)) => Dim::Fixed(limit.min(boxes).max(0)),
         _ => facts.symbols.any_size(),

@@ -100,19 +100,22 @@ impl Kernel for Suppress {
         if u32::try_from(count).is_err() {
             return self.portable.clone().plan(layouts);
         }
-        let thresholds = [2, 3].map(|at| (at, layouts.operands[at].offset));
+        let (overlap, threshold) = (layouts.operands[2].offset, &layouts.operands[3]);
+        let threshold = (threshold.count() > 0).then_some(threshold.offset);
         let lines = scores.count() / count;
         let scratch =
             Scratch::new(self.machine.workers(scores.count()).min(lines), 2 * count + 4 * most);
         let job = Job::new("suppress", move |memory, interrupt| {
-            let [overlap, least] = thresholds.map(|(at, offset)| memory.floats(at).get(offset));
+            let overlap = memory.floats(2).get(overlap);
+            let threshold = threshold.map(|at| memory.floats(3).get(at));
+            let takes_part = |score: f32| threshold.map_or(!score.is_nan(), |least| score > least);
             self.machine.pool.run(interrupt, lines, scratch.workers, &|task| {
                 let (room, kept) = scratch.of(memory.workspace, task).split(2 * count);
                 let (score, first_box) =
                     (line_of(&scores, task.index), task.index / classes * count);
                 let scored = task.interrupt.pieces(0..count, 4).flatten();
                 let scored = scored.map(|at| (at, memory.floats(1).get(score(at))));
-                let candidates = scored.filter(|&(_, score)| score > least);
+                let candidates = scored.filter(|&(_, score)| takes_part(score));
                 let output = memory.output.cast::<u64>().part(task.index * most, most);
                 let mut taken = 0;
                 for at in ranked(candidates, true, 2 * most, room.cast(), task.interrupt) {

@@ -7,7 +7,7 @@ use crate::{
     graph::{Like, Var},
     operators::{
         Op,
-        attention::{Heads, turned_pairs},
+        attention::{Heads, combined, turned_pairs, zero_fully_masked},
         common::{END, checked, under_rule},
     },
     primitive::{Indexing, Primitive, Unary},
@@ -172,10 +172,9 @@ impl<'g> Step<'g> {
         ensure!(window != 0, Unsupported, "a `local_window_size` of 0 is not supported");
         ensure!(is_causal || window < 0, InvalidModel, "`local_window_size` needs `causal`");
         let newest = if is_causal { self.places.min(self.last) } else { self.last };
-        let too_old = (window > 0).then(|| self.places - window);
         let mut allowed = !self.rows.greater(newest);
-        if let Some(too_old) = too_old {
-            allowed = allowed & self.rows.greater(too_old);
+        if window > 0 {
+            allowed = allowed & self.rows.greater(self.places - window);
         }
 
         let mut scores = heads.scores(op.maybe_float("scale")?.filter(|&scale| scale != 0.0));
@@ -183,10 +182,11 @@ impl<'g> Step<'g> {
         if cap > 0.0 {
             scores = scores.precisely(|x| (x / cap).unary(Unary::Tanh) * cap);
         }
-        let masks = [Some(heads.additive(allowed, f32::NEG_INFINITY)), self.bias(op, heads)];
-        let y = heads.mix(weights_beside_sinks(op, heads, heads.masked(scores, masks))?);
-        // Padding that is further than the window from its sequence sees no key, and gives zeros.
-        Ok(too_old.map_or(y, |too_old| too_old.less(newest).select(y, 0)).join_heads())
+        let bias = self.bias(op, heads);
+        let mask = combined([Some(heads.additive(allowed, f32::NEG_INFINITY)), bias]);
+        let y = heads.mix(weights_beside_sinks(op, heads, heads.masked(scores, mask))?);
+        // Padding that is further than the window from its sequence sees no key.
+        Ok(zero_fully_masked(y, mask.filter(|_| window > 0 || bias.is_some())).join_heads())
     }
 
     /// `attention_bias`, with a column for each row of the cache.

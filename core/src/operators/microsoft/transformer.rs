@@ -7,7 +7,7 @@ use crate::{
     graph::{Like, Var},
     operators::{
         Op,
-        attention::{Heads, rotated},
+        attention::{Heads, combined, rotated, zero_fully_masked},
         common::END,
         integer_products::Shifted,
         normalization::{normalized, statistics},
@@ -91,7 +91,7 @@ fn packed_attention<'g>(
     let present = op
         .wants(1)
         .then(|| op.builder.concat(&[heads.keys, heads.values].map(|x| x.unsqueeze([0])), 0));
-    Ok([masks.attend(op, heads)?].into_iter().chain(present).collect())
+    Ok([masks.attend(op, heads, past_keys)?].into_iter().chain(present).collect())
 }
 
 pub fn multi_head_attention(op: Op) -> Result<Vec<Var>> {
@@ -109,7 +109,7 @@ pub fn multi_head_attention(op: Op) -> Result<Vec<Var>> {
     let heads = Heads { queries: unpacked(0)?, keys: unpacked(1)?, values: unpacked(2)? };
     let heads = heads.after(op.optional(6), op.optional(7));
     let masks = Masks { padding: op.optional(4), bias: op.optional(5) };
-    Ok(vec![masks.attend(&op, heads)?, heads.keys, heads.values])
+    Ok(vec![masks.attend(&op, heads, op.optional(6))?, heads.keys, heads.values])
 }
 
 /// What a node adds to its scores.
@@ -120,16 +120,20 @@ struct Masks<'g> {
 }
 
 impl<'g> Masks<'g> {
-    fn attend(self, op: &Op<'g>, heads: Heads<'g>) -> Result<Var<'g>> {
+    fn attend(self, op: &Op<'g>, heads: Heads<'g>, past_keys: Option<Var<'g>>) -> Result<Var<'g>> {
         let (penalty, length) = (op.float("mask_filter_value", -10_000.0)?, heads.keys.dim(2));
         let allowed = self.padding.map(|mask| allowed_keys(mask, heads.keys)).transpose()?;
         let padding = allowed.map(|allowed| heads.additive(allowed, penalty));
-        let causal = op
-            .flag("unidirectional", false)?
-            .then(|| heads.causal_mask(length - heads.queries.dim(2)));
-        let scores =
-            heads.masked(heads.scores(op.maybe_float("scale")?), [padding, causal, self.bias]);
-        Ok(heads.mix(scores.softmax(-1)).join_heads())
+        let causal = op.flag("unidirectional", false)?.then(|| {
+            // As in ONNX Runtime, a single query sees all keys, however many are new.
+            let past = past_keys.map_or([0].like(length), |past| past.dim(2));
+            heads.causal_mask(heads.queries.dim(2).equals(1).select(length, past))
+        });
+        let mask = combined([padding, causal, self.bias]);
+        let y = heads.mix(heads.masked(heads.scores(op.maybe_float("scale")?), mask).softmax(-1));
+        let is_infinite = heads.queries.dtype().round(penalty.into()).to_f64().is_infinite();
+        let hides = self.bias.is_some() || padding.is_some() && is_infinite;
+        Ok(zero_fully_masked(y, mask.filter(|_| hides)).join_heads())
     }
 }
 

@@ -12,6 +12,7 @@ struct Arguments {
     const f32* boxes;
     const f32* scores;
     const f32* most_overlap;
+    // Null if there is no threshold.
     const f32* least_score;
     i64* kept;
     // [class][box]. Thread `t` has slots `t`, `t + BLOCK` and so on.
@@ -52,7 +53,7 @@ KERNEL(BLOCK)(const Arguments a) {
     const Team all = {BLOCK, 1};
     const Offsets<2> offsets = a.classes.locate(blockIdx.x);
     const f32 *const boxes = a.boxes + offsets.of[0], *const scores = a.scores + offsets.of[1];
-    const f32 most_overlap = *a.most_overlap, least_score = *a.least_score;
+    const f32 most_overlap = *a.most_overlap, least_score = a.least_score ? *a.least_score : 0;
     int* const list = a.lists + (blockIdx.x * a.count + threadIdx.x);
     i64* const kept = a.kept + blockIdx.x * a.most_kept;
 
@@ -60,7 +61,7 @@ KERNEL(BLOCK)(const Arguments a) {
     int listed = 0;
     for (int position = threadIdx.x; position < a.count; position += BLOCK) {
         const f32 score = scores[position * a.score_stride];
-        if (!(score > least_score)) continue;
+        if (!(a.least_score ? score > least_score : score == score)) continue;
         list[BLOCK * listed++] = position;
         best = Better{}(best, {score, position});
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pumice_core::{
     Result,
     device::{Kernel, Launch, Layouts, Step},
-    memory::rounded,
+    memory::{Address, rounded},
     tensor::resolve_axis,
 };
 
@@ -94,7 +94,14 @@ impl Kernel for Suppress {
         classes.push(scores.shape[0], [boxes.strides[0], scores.strides[0]]);
         classes.push(scores.shape[1], [0, scores.strides[1]]);
         let mut arguments = Arguments::new(layouts);
-        (0..4).fold(&mut arguments, Arguments::operand).output(0).workspace(0);
+        arguments.operand(0).operand(1).operand(2);
+        let has_threshold = layouts.operands[3].count() > 0;
+        if has_threshold {
+            arguments.operand(3)
+        } else {
+            arguments.address(Address(0))
+        };
+        arguments.output(0).workspace(0);
         arguments.ints([scores.shape[2], layouts.outputs[0].shape[2]]).bound(scores.count());
         arguments.stride(boxes, 1).stride(boxes, 2).stride(scores, 2).walk(&classes);
         let dispatch = Dispatch::grid(&self.0, [classes.count(), 1], BLOCK, &mut arguments)?;
