@@ -26,7 +26,11 @@ pub fn pool(pool: &Pool, layouts: &Layouts) -> Routine {
                 }
                 let value = input.at(&pixel);
                 sum += value.to_f64();
-                if largest.is_none_or(|(so_far, _)| Binary::Less.apply(so_far, value).is_true()) {
+                // The first NaN wins.
+                let wins = |so_far: Scalar| {
+                    !so_far.to_f64().is_nan() && !Binary::LessOrEqual.apply(value, so_far).is_true()
+                };
+                if largest.is_none_or(|(so_far, _)| wins(so_far)) {
                     largest = Some((value, place));
                 }
             });

@@ -55,6 +55,8 @@ impl Interpolator<'_> {
         for tap in self.call.steps(self.filter.taps(place, widening)) {
             let weight = self.filter.weight((tap as f64 - f64::from(place)) / f64::from(widening));
             match self.step(start, axis, tap) {
+                // A tap of no weight would make NaN of an infinity.
+                Some(_) if weight == 0.0 => {}
                 Some(position) => sum += weight * self.value(position, rest),
                 None if self.skips_missing => continue,
                 None => {}
@@ -143,7 +145,7 @@ pub fn region_pool(pool: RegionPool) -> Routine {
                     RegionOp::Max => {
                         let [rows, columns] = [0, 1].map(|axis| sides[axis].touched(sizes[axis]));
                         let row = |y| call.steps(columns.clone()).map(move |x| pixel(y, x));
-                        call.steps(rows).flat_map(row).reduce(f64::max).unwrap_or(0.0)
+                        call.steps(rows).flat_map(row).reduce(larger).unwrap_or(0.0)
                     }
                 };
                 output.set_at(&[region, index[0], index[1], index[2]], value);
@@ -151,6 +153,11 @@ pub fn region_pool(pool: RegionPool) -> Routine {
         }
         Ok(())
     })
+}
+
+/// NaN if either is.
+fn larger(a: f64, b: f64) -> f64 {
+    if b > a || b.is_nan() { b } else { a }
 }
 
 fn align(
@@ -167,9 +174,10 @@ fn align(
         point.map_or([0.0; 4], |(rows, columns)| {
             core::array::from_fn(|corner| {
                 let ((y, y_weight), (x, x_weight)) = (rows[corner / 2], columns[corner % 2]);
-                f64::from(y_weight * x_weight) * pixel(y, x)
+                let weight = f64::from(y_weight * x_weight);
+                if weight == 0.0 { 0.0 } else { weight * pixel(y, x) }
             })
         })
     });
-    if max { terms.reduce(f64::max).unwrap_or(0.0) } else { terms.sum::<f64>() / count as f64 }
+    if max { terms.reduce(larger).unwrap_or(0.0) } else { terms.sum::<f64>() / count as f64 }
 }

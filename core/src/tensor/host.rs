@@ -96,6 +96,32 @@ impl Tensor {
         (self.layout.count() == 1).then(|| self.at(self.layout.offset))
     }
 
+    /// Whether no element is NaN or infinite. It may also look at those that lie between its own.
+    pub fn is_finite(&self) -> bool {
+        /// Whether some element has all the bits of `exponent` set. The compiler vectorises it.
+        fn has_all<const SIZE: usize>(bytes: &[u8], exponent: u64) -> bool {
+            bytes.as_chunks::<SIZE>().0.iter().fold(false, |found, element| {
+                let mut bits = [0; 8];
+                bits[..SIZE].copy_from_slice(element);
+                found | (u64::from_le_bytes(bits) & exponent == exponent)
+            })
+        }
+        let (dtype, span) = (self.dtype(), self.layout.span());
+        let bytes = &self.bytes[span.start * dtype.size()..span.end * dtype.size()];
+        let exponent = dtype.encode(f64::INFINITY.into());
+        match dtype.size() {
+            _ if !dtype.is_float() => true,
+            1 => {
+                let is_finite: [bool; 256] =
+                    core::array::from_fn(|bits| dtype.decode(bits as u64).to_f64().is_finite());
+                bytes.iter().all(|&bits| is_finite[usize::from(bits)])
+            }
+            2 => !has_all::<2>(bytes, exponent),
+            4 => !has_all::<4>(bytes, exponent),
+            _ => !has_all::<8>(bytes, exponent),
+        }
+    }
+
     /// The elements in row-major sequence, converted as `as` does.
     pub fn to_vec<T: Element>(&self) -> Vec<T> {
         let mut elements = Vec::with_capacity(self.layout.count());

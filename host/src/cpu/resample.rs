@@ -90,9 +90,10 @@ impl Table {
                 .filter(|&tap| !skips_missing || axis.clamp(tap) as i64 == tap);
             let weight = |tap| filter.weight((tap as f64 - f64::from(place)) / f64::from(widening));
             let total: f64 = counted.clone().map(weight).sum();
+            // A tap of no weight would make NaN of an infinity.
             taps.extend(
                 counted
-                    .filter(|_| total != 0.0)
+                    .filter(|&tap| total != 0.0 && weight(tap) != 0.0)
                     .map(|tap| (axis.clamp(tap), (weight(tap) / total) as f32)),
             );
         })
@@ -263,8 +264,7 @@ impl Line<'_> {
                     // SAFETY: `compute` checked the line, and tables hold only pixels of the input.
                     let value =
                         unsafe { simd.read_up_to(pixel.add(vector * S::LANES), lanes(vector)) };
-                    *result =
-                        if MAX { result.at_least(value) } else { value.mul_add(weight, *result) };
+                    *result = if MAX { result.max(value) } else { value.mul_add(weight, *result) };
                 }
             }
         }

@@ -22,10 +22,13 @@ pub fn applies(step: &Step) -> bool {
 /// Whether the weights save enough memory to do without the quickest `f32` kernels. Winograd's are
 /// among those, and gain the most where filters are few and images large.
 pub fn is_worth_keeping_narrow(step: &Step) -> bool {
-    let Some(shape) = step.inputs[1].constant().map(Tensor::shape) else { return false };
+    let Some(weights) = step.inputs[1].constant() else { return false };
+    let shape = weights.shape();
     let has_taps = shape.iter().skip(2).any(|&taps| taps > 1);
     let is_grouped = matches!(step.primitive, Primitive::Conv(Conv { groups: 2.., .. }));
-    !is_grouped && shape.count() >= if has_taps && !step.lean { 1 << 18 } else { 1 << 16 }
+    let is_large = shape.count() >= if has_taps && !step.lean { 1 << 18 } else { 1 << 16 };
+    // Only the `f32` kernels keep padding away from weights that are not finite.
+    !is_grouped && is_large && (*step.primitive == Primitive::MatMul || weights.is_finite())
 }
 
 /// The kernel that `tuned` gives for the step with `f32` weights, if it keeps its own copy of them.

@@ -6,10 +6,14 @@ use pumice_core::{Interrupt, primitive::AxisWindow};
 
 use super::{
     Convolution, Problem,
+    exact::Exact,
     patch::{Patch, Region, Steps},
 };
 use crate::cpu::{
-    gemm::{Block, Depth, Left, Product, Start, TILE_ROWS, Tiling, Upcoming, Weights, block_rows},
+    gemm::{
+        Block, Depth, Left, Product, Start, TILE_ROWS, Tiling, Upcoming, Weights, are_finite,
+        block_rows,
+    },
     image::Image,
     job::Job,
     machine::{Blocks, Machine, Scratch},
@@ -23,6 +27,8 @@ pub(super) fn plan(conv: Arc<Convolution>, problem: Problem) -> Box<Job> {
     let rows = WindowRows::new(&conv.machine, &conv.weights, input, windows, epilogue.revisits());
     let scratch = Scratch::new(rows.tiling.workers, rows.patch_size());
     let workspace_bytes = epilogue.workspace_bytes(scratch.bytes());
+    // Padding would make NaN of a weight that is not finite.
+    let checks = rows.patch.is_some() && !conv.weights.are_finite();
     let job = Job::new(
         if is_pointwise { "conv-pointwise" } else { "conv-direct" },
         move |memory, interrupt| {
@@ -42,12 +48,18 @@ pub(super) fn plan(conv: Arc<Convolution>, problem: Problem) -> Box<Job> {
                     ),
                     depth: &rows.depth,
                     right: weights.panels(group).starting_at(columns.start),
-                    start: Start::Bias(weights.bias(group, columns)),
+                    start: Start::Bias(weights.bias(group, columns.clone())),
                     finish: finishing.in_registers(pixels.clone(), channels.clone()),
                     output: finishing.sums(pixels.clone(), channels.clone()),
                     upcoming: rows.upcoming(memory.floats(0), &region),
                 };
                 block.multiply(unit, task.interrupt);
+                if checks {
+                    let is_spoilt =
+                        |pixel: &usize| !are_finite(unit, block.output.row(pixel - pixels.start));
+                    let exact = rows.exact(&conv, memory.floats(0), task.interrupt);
+                    exact.redo(&finishing, pixels.clone().filter(is_spoilt), group, columns);
+                }
                 finishing.complete(pixels, channels, task.interrupt);
             });
         },
@@ -141,6 +153,16 @@ impl WindowRows {
             .collect();
         let depth = Depth::new(&offsets, joined * channels);
         Self { tiling, depth, input, windows, groups, by_lines, patch, steps }
+    }
+
+    /// The same convolution of the input's `elements`, by its definition.
+    pub fn exact<'a>(
+        &'a self,
+        conv: &'a Convolution,
+        elements: Span<'a>,
+        interrupt: &'a Interrupt<'a>,
+    ) -> Exact<'a> {
+        Exact { conv, input: &self.input, elements, windows: self.windows, interrupt }
     }
 
     /// The scratch that [`Self::left`] needs.

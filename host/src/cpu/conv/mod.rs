@@ -6,6 +6,7 @@
 
 mod depthwise;
 mod direct;
+mod exact;
 mod patch;
 mod transposed;
 mod winograd;

@@ -12,11 +12,16 @@ use pumice_core::{
     primitive::{AxisWindow, Conv},
 };
 
-use super::{Convolution, Problem, direct::WindowRows};
+use super::{
+    Convolution, Problem,
+    direct::WindowRows,
+    exact::{Exact, Window},
+    patch::Region,
+};
 use crate::cpu::{
     copy::copy_floats,
     elementwise::Finishing,
-    gemm::{Affine, Block, Origin, Start, Weights},
+    gemm::{Affine, Block, Finish, Origin, Start, Weights, are_finite},
     job::Job,
     machine::{LINE, Machine, Scratch, periods},
     simd::Unit,
@@ -89,6 +94,9 @@ pub(super) fn plan(conv: Arc<Convolution>, problem: Problem) -> Box<Job> {
     let block_size = (rows.most_pixels() * rows.tiling.columns.largest()).next_multiple_of(LINE);
     let scratch = Scratch::new(rows.tiling.workers, rows.patch_size().saturating_add(block_size));
     let workspace_bytes = epilogue.workspace_bytes(scratch.bytes());
+    // The zeros that pad a phase's taps, or the input, make NaN of any number that is not finite.
+    let is_ragged = |window: &AxisWindow| !window.kernel.is_multiple_of(window.stride);
+    let checks = [down, across].iter().any(is_ragged) || !conv.weights.are_finite();
     let job = Job::new("conv-transposed", move |memory, interrupt| {
         let (weights, finishing) = (&conv.weights, epilogue.start(unit, memory));
         let outputs = weights.columns / (down.stride * across.stride);
@@ -107,6 +115,10 @@ pub(super) fn plan(conv: Arc<Convolution>, problem: Problem) -> Box<Job> {
                 upcoming: rows.upcoming(memory.floats(0), &region),
             };
             block.multiply(unit, task.interrupt);
+            if checks && !are_finite(unit, sums.extent()) {
+                let exact = rows.exact(&conv, memory.floats(0), task.interrupt);
+                redo(&exact, [down, across], (&region, group, columns.clone()), block.finish, sums);
+            }
             for (at, line) in region.lines.clone().enumerate() {
                 for (phase, in_line, part) in periods(columns.clone(), across.stride * outputs) {
                     let y = (top + (line * down.stride + phase) as isize) as usize;
@@ -130,6 +142,36 @@ pub(super) fn plan(conv: Arc<Convolution>, problem: Problem) -> Box<Job> {
         });
     });
     job.with_workspace(workspace_bytes)
+}
+
+/// Makes again each row of a task's `sums` that is not finite, from only the taps that exist.
+#[cold]
+fn redo(
+    exact: &Exact,
+    [down, across]: [AxisWindow; 2],
+    (region, group, columns): (&Region, usize, Range<usize>),
+    finish: Finish,
+    sums: Grid,
+) {
+    let (unit, count) = (exact.conv.machine.unit, region.pixels.len());
+    let outputs = exact.conv.weights.columns / (down.stride * across.stride);
+    // The taps are packed from the last, which the later phases may lack.
+    let first_tap = |axis: AxisWindow, phase| usize::from(phase > (axis.kernel - 1) % axis.stride);
+    for row in (0..sums.rows()).filter(|&row| !are_finite(unit, sums.row(row))) {
+        let place =
+            [region.image, region.lines.start + row / count, region.pixels.start + row % count];
+        for (phase, _, part) in periods(columns.clone(), outputs) {
+            let first_taps =
+                [first_tap(down, phase / across.stride), first_tap(across, phase % across.stride)];
+            let columns = columns.start + part.start..columns.start + part.end;
+            exact.store(
+                &Window { place, first_taps, group },
+                columns,
+                finish,
+                sums.part(row..row + 1, part),
+            );
+        }
+    }
 }
 
 /// Where some sums go within one line of the output.

@@ -74,6 +74,16 @@ impl Epilogue {
                 }
                 _ => break,
             };
+            // Constants that are harmless one by one may overflow or vanish together.
+            let is_lost = |(channel, &value): (usize, &f32)| {
+                let [scale, bias] =
+                    [&affine.scale, &affine.bias].map(|old| apply(old[channel], value));
+                let vanishes = scale == 0.0 && affine.scale[channel] != 0.0 && value != 0.0;
+                !bias.is_finite() || folds_scale && (vanishes || !scale.is_finite())
+            };
+            if values.iter().enumerate().any(is_lost) {
+                break;
+            }
             for (channel, &value) in values.iter().enumerate() {
                 affine.bias[channel] = apply(affine.bias[channel], value);
                 if folds_scale {

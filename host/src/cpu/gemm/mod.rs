@@ -4,6 +4,7 @@
 //! elements are broadcast from where they are, and a row may be made of several *segments*, which
 //! is how a convolution's window becomes a row. Depends on `simd`, `span`, `machine` and `copy`.
 
+mod finite;
 mod lookahead;
 mod operands;
 mod packed;
@@ -14,6 +15,7 @@ mod vector;
 
 use std::ops::Range;
 
+pub use finite::are_finite;
 pub use lookahead::{Lookahead, Upcoming};
 pub use operands::{has_dense_rows, matrix_of, suits_left, suits_vectors};
 pub use packed::Origin;

@@ -1,11 +1,17 @@
 //! The packed form of a right matrix.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use pumice_core::{Interrupt, Result, error, memory::Arena};
 
 use super::{
-    Affine,
+    Affine, are_finite,
     packed::{Origin, Packed},
 };
 use crate::cpu::{
@@ -76,7 +82,7 @@ impl<'a> Panels<'a> {
 
 /// Constant right matrices of one size, packed in the arena, with a bias for each column.
 pub struct Weights {
-    /// The panels of each group, then the biases.
+    /// The panels of each group, the biases, and then 1 if all weights are finite or else 0.
     memory: Packed,
     group_size: usize,
     pub groups: usize,
@@ -102,11 +108,15 @@ impl Weights {
         let unit = machine.unit;
         let group_size = Panels::size(unit, depth, columns);
         let bytes = (group_size.checked_add(columns))
-            .and_then(|elements| elements.checked_mul(groups)?.checked_mul(size_of::<f32>()))
+            .and_then(|elements| {
+                elements.checked_mul(groups)?.checked_add(1)?.checked_mul(size_of::<f32>())
+            })
             .ok_or_else(|| error!(OutOfMemory, "packed weights are too large to address"))?;
         let memory = Packed::obtain(arena, origin.place(unit, sizes, affine), bytes, |memory| {
             let source = Span::of_constant(origin.tensor);
-            let (all, biases) = Span::writing(memory).split(groups * group_size);
+            let (all, rest) = Span::writing(memory).split(groups * group_size);
+            let (biases, flag) = rest.split(groups * columns);
+            let is_finite = AtomicBool::new(true);
             biases.copy_from(Span::of_slice(&affine.bias));
 
             let (width, is_scaled) =
@@ -130,11 +140,22 @@ impl Weights {
                             Span::of_slice(scales)
                         ));
                     }
+                    if !are_finite(unit, panel.extent()) {
+                        is_finite.store(false, Relaxed);
+                    }
                 }
             });
+            flag.set(0, is_finite.into_inner().into());
             origin.interrupt.outcome()
         })?;
         Ok(Self { memory, group_size, groups, depth, columns })
+    }
+
+    /// Whether a zero times any of the weights is zero.
+    pub fn are_finite(&self) -> bool {
+        Span::<f32>::reading(self.memory.buffer())
+            .get(self.groups * (self.group_size + self.columns))
+            != 0.0
     }
 
     #[inline]

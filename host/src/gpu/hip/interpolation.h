@@ -60,7 +60,8 @@ template <class Element, Filter FILTER, int AXES> struct Interpolator {
                 const Real share = weight((tap - fraction) * narrowing);
                 const int at = element(int(whole) + tap, probe.size);
                 if (at >= 0 || border != SKIPPED) total += share;
-                if (at < 0) continue;
+                // A tap of no weight would make NaN of an infinity.
+                if (at < 0 || share == 0) continue;
                 const Quad<Real> values = blend<AXIS - 1>(first + at * probe.stride, probes, count);
 #pragma unroll
                 for (int i = 0; i < 4; i++) sum.at[i] = multiply_add(share, values.at[i], sum.at[i]);

@@ -9,7 +9,7 @@ struct Matrix {
     using Row = int;
     using Step = int;
     DEVICE Row row(int start, int number) const { return opaque(start + rows.locate(number).of[0]); }
-    DEVICE Step step(int depth) const { return depth * depth_stride; }
+    DEVICE Step step(int, int depth) const { return depth * depth_stride; }
     DEVICE bool locate(Row row, Step step, int& offset) const {
         offset = row + step;
         return true;
@@ -36,9 +36,9 @@ template <int RANK, Sliding SLIDING, bool CHANNELS_INNERMOST> struct Windows {
         int size, stride;
         // Tap `t` of window `w` is at `w * pace + t * dilation - padding`.
         int pace, dilation, padding;
-        // For a transposed convolution: its stride, its output's size, and where that starts.
+        // For a transposed convolution: its stride, its kernel's size, its output's, and where that starts.
         Divisor spread;
-        int outputs, crop;
+        int kernel, outputs, crop;
     } axes[RANK];  // From the innermost.
 
     struct Place { int offset, at[RANK]; };
@@ -57,14 +57,21 @@ template <int RANK, Sliding SLIDING, bool CHANNELS_INNERMOST> struct Windows {
         return row;
     }
 
-    DEVICE Step step(int depth) const {
+    DEVICE Step step(int phase, int depth) const {
         Step step = {};
         if (CHANNELS_INNERMOST) step.offset = channels.take_from(depth);
 #pragma unroll
         for (int i = 0; i < RANK; i++) {
             const bool is_last = CHANNELS_INNERMOST && i == RANK - 1;
-            step.at[i] = (is_last ? depth : axes[i].taps.take_from(depth)) * axes[i].dilation;
+            const int tap = is_last ? depth : axes[i].taps.take_from(depth);
+            step.at[i] = tap * axes[i].dilation;
             if (LINEAR) step.offset += step.at[i] * axes[i].stride;
+            // The later phases may lack the last tap. Its weight of zero would make NaN of an
+            // infinity, so it is put before the input.
+            if (SLIDING == Sliding::Phased &&
+                tap * axes[i].spread.value + axes[i].spread.take_from(phase) >= axes[i].kernel) {
+                step.at[i] = axes[i].padding - axes[i].windows.value;
+            }
         }
         if (!CHANNELS_INNERMOST) step.offset += depth * channel_stride;
         return step;

@@ -57,11 +57,12 @@ template <class To, class From> DEVICE Chunk widened(const Chunk& bytes) {
 // A thread's part in bringing operands from memory to a Stage.
 struct Loader {
     LeftShape::Row rows[LeftShares::TURNS];
-    int columns[RightShares::TURNS], place;
+    int columns[RightShares::TURNS], place, phase;
     Chunk left[LeftShares::TURNS], right[RightShares::TURNS];
 
     // Rows and columns past the end repeat the last, and are never stored.
     DEVICE void start(const Arguments& a, const TilePlace& tile) {
+        phase = tile.product.of[2];
         place = LeftLines::place(LeftShares::line(0), LeftShares::item() * sizeof(Chunk));
 #pragma unroll
         for (int turn = 0; turn < LeftShares::TURNS; turn++) {
@@ -95,7 +96,7 @@ struct Loader {
     DEVICE void fetch_left(const Arguments& a, int first, int depth_end) {
 #pragma unroll
         for (int at = 0; at < PER_CHUNK; at += LEFT_RUN < 4 ? 4 : LEFT_RUN) {
-            const auto step = a.left_shape.step(first + at);
+            const auto step = a.left_shape.step(phase, first + at);
 #pragma unroll
             for (int turn = 0; turn < LeftShares::TURNS; turn++) {
                 int offset;
@@ -117,7 +118,7 @@ struct Loader {
             struct Word { Left at[PER_WORD]; } words[LeftShares::TURNS];
 #pragma unroll
             for (int i = 0; i < PER_WORD; i++) {
-                const auto step = a.left_shape.step(at + i);
+                const auto step = a.left_shape.step(phase, at + i);
 #pragma unroll
                 for (int turn = 0; turn < LeftShares::TURNS; turn++) {
                     int offset;

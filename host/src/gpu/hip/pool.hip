@@ -1,4 +1,5 @@
-// Sliding reductions, written channels last. A thread makes four channels of one pixel.
+// Sliding reductions, written channels last. A thread makes four channels of one pixel. The largest
+// element of a window is its first NaN, if it has any.
 //
 // Given: the types Element and Output, RANK, KIND, and NEUTRAL(), the result for no elements.
 
@@ -51,7 +52,7 @@ KERNEL(BLOCK)(const Arguments a) {
             const Value x = quad.at[i], best = values.at[i];
             if (KIND == Reduction::Sum || KIND == Reduction::Mean) {
                 values.at[i] = op::Add(best, x);
-            } else if (places.at[i] < 0 || x > best) {
+            } else if (places.at[i] < 0 || x > best || (x != x && best == best)) {
                 values.at[i] = x;
                 places.at[i] = place;
             }

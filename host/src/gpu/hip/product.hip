@@ -30,13 +30,14 @@ struct Stage {
 
 // A thread's part in bringing operands from memory to a Stage.
 struct Loader {
-    int right_start, columns_left;
+    int phase, right_start, columns_left;
     LeftShape::Row rows[LeftShares::TURNS];
     Quad<Left> left_quads[LeftShares::TURNS];
     Quad<Right> right_quads[RightShares::TURNS];
 
     DEVICE void start(const Arguments& a, const TilePlace& tile) {
         const int column = tile.first_column + 4 * RightShares::item();
+        phase = tile.product.of[2];
         right_start = tile.product.of[1] + column * a.right_column_stride;
         columns_left = a.columns - column;
 #pragma unroll
@@ -53,7 +54,7 @@ struct Loader {
 #pragma unroll
         for (int i = 0; i < (LEFT_QUADS ? 1 : 4); i++) {
             const int at = depth + 4 * LeftShares::item() + i;
-            const auto step = a.left_shape.step(at);
+            const auto step = a.left_shape.step(phase, at);
 #pragma unroll
             for (int turn = 0; turn < LeftShares::TURNS; turn++) {
                 int offset;

@@ -63,21 +63,18 @@ DEVICE Side side_of(const Arguments& a, int region, int axis, int bin) {
     return {origin, length, f32(bin), a.axes[axis].size, a.axes[axis].stride, samples};
 }
 
-// The larger of two numbers, or the one that is a number.
-DEVICE Real larger_number(Real a, Real b) { return b > a || a != a ? b : a; }
-
 DEVICE Real over_elements(const Element* image, Side across, Side down) {
-    Real peak = not_a_number();
+    Real peak = -infinity();
     for (int y = down.first(); y < down.end(); y++) {
         for (int x = across.first(); x < across.end(); x++) {
-            peak = larger_number(peak, wide(image[y * down.stride + x * across.stride]));
+            peak = op::Max(peak, wide(image[y * down.stride + x * across.stride]));
         }
     }
     return down.first() < down.end() && across.first() < across.end() ? peak : 0;
 }
 
 DEVICE Real over_samples(const Element* image, Side across, Side down, bool finds_peak) {
-    Real peak = not_a_number(), sum = 0;
+    Real peak = -infinity(), sum = 0;
     for (int row = 0; row < down.samples; row++) {
         const Sample y = down.sample(row);
         for (int column = 0; column < across.samples; column++) {
@@ -85,8 +82,10 @@ DEVICE Real over_samples(const Element* image, Side across, Side down, bool find
 #pragma unroll
             for (int i = 0; i < 4; i++) {
                 const Real weight = y.weights[i / 2] * x.weights[i % 2];
-                const Real term = y.inside && x.inside ? weight * wide(image[y.offsets[i / 2] + x.offsets[i % 2]]) : 0;
-                peak = larger_number(peak, term);
+                // A neighbour of no weight would make NaN of an infinity.
+                const bool counts = y.inside && x.inside && weight != 0;
+                const Real term = counts ? weight * wide(image[y.offsets[i / 2] + x.offsets[i % 2]]) : 0;
+                peak = op::Max(peak, term);
                 sum += term;
             }
         }

@@ -2,6 +2,9 @@
 //!
 //! Transformed filters are up to four times the size of the weights, so they are not kept. Each task
 //! transforms a few at a time into the cache, which costs about what reading them from memory would.
+//!
+//! A tile's outputs all mix all of its inputs, which cancel only while they are finite and not huge.
+//! A tile with any other result is made again by [`Exact`](super::exact::Exact).
 
 mod line;
 mod plane;
@@ -13,6 +16,7 @@ use crate::cpu::{
     gemm::{Finish, Upcoming},
     job::Job,
     machine::{Blocks, balanced_pair},
+    simd::{Simd, Vector},
     span::Grid,
 };
 
@@ -60,6 +64,33 @@ fn balanced(conv: &Convolution, tiles: Blocks, workers: usize, prefers_tiles: bo
 /// which matters because the output transform magnifies them.
 fn adding_to(sums: Grid, chunk: usize) -> Finish {
     Finish { addend: (chunk > 0).then_some(sums), clamp: None }
+}
+
+/// The sum of the squares of a tile's results, which shows whether they can be trusted.
+#[derive(Clone, Copy)]
+struct Energy<V>(V);
+
+impl<V: Vector> Energy<V> {
+    #[inline(always)]
+    fn new(simd: impl Simd<Vector = V>) -> Self {
+        Self(simd.zero())
+    }
+
+    #[inline(always)]
+    fn add<const N: usize>(&mut self, results: [V; N]) {
+        // A sum of its own keeps the chain of dependent instructions short.
+        let mut squares = results[0] * results[0];
+        for &result in &results[1..] {
+            squares = result.mul_add(result, squares);
+        }
+        self.0 = self.0 + squares;
+    }
+
+    /// Whether a result is NaN, or beyond about 10¹⁹: its rounding error would swamp its neighbours.
+    #[inline(always)]
+    fn is_wild(self) -> bool {
+        !self.0.sum().is_finite()
+    }
 }
 
 /// The panel that follows `panel` in memory.

@@ -138,6 +138,10 @@ pub fn convolution(shop: &mut Workshop, step: &Step, conv: &Conv) -> Result<Prep
         return Ok(None);
     }
     let weights = weights(step, conv);
+    // The zeros around and between the inputs would make NaN of such a weight where it has no reach.
+    if conv.transposed.is_some() && weights.is_some_and(|weights| !weights.is_finite()) {
+        return Ok(None);
+    }
     let sliding = Sliding::of(conv, weights);
     let guess =
         |axis| step.inputs[1].size(axis as i64).unwrap_or(if axis < 2 { USUAL_SIZE } else { 1 });
@@ -287,7 +291,7 @@ impl Kernel for Convolution {
                 arguments.divisors([slide.windows, matrices.taps[index]]).bound(reach(axis));
                 arguments.int(axis.input).stride(input, index + 2);
                 arguments.ints([slide.pace, slide.dilation, slide.padding]);
-                arguments.divisor(axis.stride).int(axis.output).int(slide.crop);
+                arguments.divisor(axis.stride).ints([axis.kernel, axis.output]).int(slide.crop);
             }
         };
         Ok(self.product.plan(self.clone(), layouts, &problem, windows)?)

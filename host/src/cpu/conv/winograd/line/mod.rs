@@ -12,7 +12,7 @@ use pumice_core::{Interrupt, primitive::AxisWindow};
 
 use super::{adding_to, balanced, following};
 use crate::cpu::{
-    conv::{Convolution, Problem},
+    conv::{Convolution, Problem, exact::Exact},
     elementwise::Finishing,
     gemm::{Left, Lookahead, Start, TILE_ROWS, Tiles, Upcoming, tile_cycles},
     image::Image,
@@ -197,6 +197,13 @@ impl Plan {
         });
         let padding = scratch.part(0, self.input.channels);
         padding.fill(0.0);
+        let exact = Exact {
+            conv: &self.conv,
+            input: &self.input,
+            elements: input,
+            windows: self.windows,
+            interrupt,
+        };
         vectorized!(unit, |simd| self.transform_inputs::<_, POINTS>(
             simd,
             input,
@@ -243,7 +250,8 @@ impl Plan {
                 sums,
                 finishing,
                 stretches.clone(),
-                part.clone()
+                part.clone(),
+                &exact
             ));
         }
         for (line, pixels) in self.lines(stretches) {

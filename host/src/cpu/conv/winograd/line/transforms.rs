@@ -9,6 +9,7 @@ use pumice_core::Interrupt;
 
 use super::{Plan, Shape};
 use crate::cpu::{
+    conv::{exact::Exact, winograd::Energy},
     elementwise::Finishing,
     machine::{periods, pieces},
     simd::{Simd, Vector},
@@ -112,6 +113,7 @@ impl Plan {
         finishing: &Finishing,
         stretches: Range<usize>,
         columns: Range<usize>,
+        exact: &Exact,
     ) {
         let (dilation, outputs, mut tile) = (self.windows[1].dilation, self.shape.outputs, 0);
         let (width, bias) =
@@ -121,7 +123,7 @@ impl Plan {
                 let rows = self.numbered(line, stretch);
                 let (finish, output) = (
                     finishing.in_registers(rows.clone(), columns.clone()),
-                    finishing.sums(rows, columns.clone()),
+                    finishing.sums(rows.clone(), columns.clone()),
                 );
                 for phase in 0..dilation {
                     let mut finish = finish;
@@ -132,6 +134,7 @@ impl Plan {
                         output.every(phase, dilation),
                         sums.part(0..POINTS, tile * width..(tile + 1) * width),
                     );
+                    let mut energy = Energy::new(simd);
                     for at in (0..width).step_by(S::LANES) {
                         let mut points = [simd.zero(); POINTS];
                         for (point, value) in points.iter_mut().enumerate() {
@@ -140,13 +143,13 @@ impl Plan {
                                 simd.read(from.as_ptr().add(point * self.strides[1] + at))
                             };
                         }
-                        finish.store(
-                            simd,
-                            interpolate(simd, points, outputs, simd.load(bias, at)),
-                            output,
-                            0,
-                            at,
-                        );
+                        let results = interpolate(simd, points, outputs, simd.load(bias, at));
+                        energy.add(results);
+                        finish.store(simd, results, output, 0, at);
+                    }
+                    if energy.is_wild() {
+                        let pixels = rows.clone().skip(phase).step_by(dilation);
+                        exact.redo(finishing, pixels, 0, columns.clone());
                     }
                     tile += 1;
                 }

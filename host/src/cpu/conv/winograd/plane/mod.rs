@@ -8,7 +8,7 @@ use pumice_core::{Interrupt, primitive::AxisWindow};
 
 use super::{adding_to, balanced, following};
 use crate::cpu::{
-    conv::{Convolution, Problem},
+    conv::{Convolution, Problem, exact::Exact},
     elementwise::Finishing,
     gemm::{Left, Lookahead, Start, TILE_ROWS, Tiles, Upcoming, tile_cycles},
     image::Image,
@@ -185,6 +185,13 @@ impl Plan {
             part
         });
         padding.fill(0.0);
+        let exact = Exact {
+            conv: &self.conv,
+            input: &self.input,
+            elements: input,
+            windows: self.windows,
+            interrupt,
+        };
         vectorized!(unit, |simd| self.transform_inputs(
             simd,
             input,
@@ -210,7 +217,8 @@ impl Plan {
                     sums,
                     finishing,
                     tiles.clone(),
-                    columns
+                    columns,
+                    &exact
                 ));
             }
         }

@@ -8,6 +8,7 @@ use pumice_core::Interrupt;
 
 use super::{INPUTS, OUTPUTS, POINTS, Plan, VECTORS};
 use crate::cpu::{
+    conv::{exact::Exact, winograd::Energy},
     elementwise::Finishing,
     simd::{Simd, Vector},
     span::{Grid, Span},
@@ -101,6 +102,7 @@ impl Plan {
         finishing: &Finishing,
         tiles: Range<usize>,
         columns: Range<usize>,
+        exact: &Exact,
     ) {
         let (width, bias) =
             (columns.len().next_multiple_of(S::LANES), self.conv.weights.bias(0, columns.clone()));
@@ -119,7 +121,9 @@ impl Plan {
                     *column = output_transform(simd, values, simd.zero());
                 }
             }
-            for y in 0..OUTPUTS.min(self.windows[0].output - top) {
+            let (height, mut energy) =
+                (OUTPUTS.min(self.windows[0].output - top), Energy::new(simd));
+            for y in 0..height {
                 let pixels = self.pixels([image, top + y, left], OUTPUTS);
                 let finish = finishing.in_registers(pixels.clone(), columns.clone());
                 let output = finishing.sums(pixels, columns.clone());
@@ -128,8 +132,14 @@ impl Plan {
                 {
                     let line = [a[y], b[y], c[y], d[y], e[y], f[y]];
                     let line = output_transform(simd, line, simd.load(bias, vector * S::LANES));
+                    energy.add(line);
                     finish.store(simd, line, output, 0, vector * S::LANES);
                 }
+            }
+            if energy.is_wild() {
+                let pixels =
+                    (top..top + height).flat_map(move |y| self.pixels([image, y, left], OUTPUTS));
+                exact.redo(finishing, pixels, 0, columns.clone());
             }
         }
     }
