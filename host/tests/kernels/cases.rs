@@ -12,7 +12,7 @@ use pumice_core::{
 use crate::{
     concatenation,
     harness::{Case, Sketch, case},
-    picking_cases,
+    non_finite_cases, picking_cases,
 };
 
 pub fn all() -> Vec<Case> {
@@ -20,6 +20,7 @@ pub fn all() -> Vec<Case> {
         .into_iter()
         .flat_map(|cases| cases())
         .chain(picking_cases::all())
+        .chain(non_finite_cases::all())
         .chain(concatenation::cases())
         .collect()
 }

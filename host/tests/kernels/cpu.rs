@@ -10,8 +10,8 @@ use pumice_core::{
     device::Device,
     graph::Var,
     primitive::{
-        Alignment, Binary, Conv, Filter, PadMode, Padding, Primitive, ReduceOp, Resize, Rounding,
-        Target, Transposed, Unary, Window,
+        Alignment, Binary, Conv, Filter, PadMode, Padding, Pool, PoolOp, Primitive, ReduceOp,
+        Resize, Rounding, Target, Transposed, Unary, Window,
     },
     program::PrepareOptions,
     tensor::{DType, Tensor},
@@ -20,7 +20,9 @@ use pumice_core::{
 use crate::{
     cases::{self, convolve, gelu, window},
     harness::{Case, Sketch, case, check_all, host_arena},
-    narrow_cases, random_graphs, view_cases,
+    narrow_cases,
+    non_finite_cases::{self, sprinkled},
+    random_graphs, view_cases,
 };
 
 fn check<I: IntoIterator<Item = Case>>(cases: impl Fn() -> I, thread_counts: &[usize]) {
@@ -63,6 +65,48 @@ fn work_that_is_cut_into_blocks_matches() {
 #[test]
 fn special_values_and_edges_match() {
     check(edges, &[1]);
+}
+
+#[test]
+fn the_convolutions_of_non_finite_inputs_reach_the_variants_that_they_name() {
+    for isa in Isa::ALL.into_iter().filter(|isa| isa.is_available()) {
+        let options = CpuOptions { threads: 2, isa: Some(isa), affinity: None };
+        let cpu = Arc::new(Cpu::new(host_arena(), options).unwrap());
+        for case in non_finite_cases::convolutions() {
+            let (named, found) = (case.name.split(':').next().unwrap(), case.variants(cpu.clone()));
+            assert!(
+                found.iter().any(|variant| variant == named),
+                "{} on {isa}: {found:?}",
+                case.name
+            );
+        }
+    }
+}
+
+#[test]
+fn padding_never_meets_a_weight_that_is_not_finite() {
+    // Input, weights, their type, stride, groups.
+    type Row = (&'static [usize], &'static [usize], DType, usize, usize);
+    let rows: [Row; 5] = [
+        (&[1, 33, 18, 19], &[70, 33, 3, 3], DType::F32, 1, 1),
+        (&[1, 45, 150], &[70, 45, 7], DType::F32, 1, 1),
+        (&[2, 6, 7, 8], &[70, 3, 3, 3], DType::F32, 2, 2),
+        (&[1, 21, 5, 6], &[21, 1, 3, 3], DType::F32, 1, 21),
+        (&[1, 256, 3, 3], &[128, 256, 3, 3], DType::F16, 1, 1),
+    ];
+    let convolution = |(input, weights, dtype, stride, groups): Row| {
+        case(format!("conv {input:?} by non-finite {weights:?}"), move |s| {
+            let specials = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY].repeat(3);
+            let weights = s.builder.constant(sprinkled(s, dtype, weights, &specials));
+            vec![convolve(
+                s.input(input),
+                weights,
+                window(input.len() - 2, stride, 1, (1, 2)),
+                groups,
+            )]
+        })
+    };
+    check(|| rows.map(convolution), &[2]);
 }
 
 #[test]
@@ -196,6 +240,23 @@ fn large() -> Vec<Case> {
     cases.push(case("large attention", |s| {
         let [q, k, v] = [70, 1100, 1100].map(|length| s.input(&[1, length, 16]));
         vec![q.apply(Primitive::Attention { scale: 2.0 }, &[k, v])]
+    }));
+    cases.push(case("large rows and windows", |s| {
+        let x = s.input(&[1, 2, 600, 500]);
+        let rows = x.reshape([2, -1]);
+        let pooled = [PoolOp::Max, PoolOp::Sum].map(|op| {
+            let pool = Pool {
+                op,
+                kernel: [599, 499].into(),
+                window: window(2, 1, 1, (0, 0)),
+                ceil: false,
+            };
+            x.apply(Primitive::Pool(pool), &[])
+        });
+        let top = Primitive::TopK { axis: 1, largest: true };
+        let best = s.builder.apply_many(top, &[rows, s.builder.integers(&[200_000])]);
+        let last = rows.reduce(ReduceOp::ArgMax { last: true }, [1], false);
+        [&pooled[..], &best, &[last, (rows * 9.0).softmax(1), rows.swap(0, 1)]].concat()
     }));
     cases.push(case("large copies, maps and reductions", |s| {
         let x = s.input(&[3, 101, 203]);

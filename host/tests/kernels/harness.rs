@@ -10,7 +10,7 @@ use pumice_core::{
     memory::{Arena, Budget, ExtendStrategy, HeapSource},
     model::Model,
     portable::Portable,
-    program::{Context, PrepareOptions, Program},
+    program::{Context, Observer, PrepareOptions, Program, RunOptions, StepReport},
     tensor::{DType, Scalar, Tensor},
 };
 
@@ -98,6 +98,16 @@ impl Case {
         (Model::from_graph(graph), sketch.inputs.take())
     }
 
+    /// The kernel variants that `device` runs for it.
+    pub fn variants(&self, device: Arc<dyn Device>) -> Vec<String> {
+        let ((model, inputs), variants) = (self.model(false), Variants::default());
+        let program = Program::prepare(&model, &[device], &PrepareOptions::default()).unwrap();
+        let inputs: Vec<_> = inputs.iter().map(|input| input.borrow().unwrap()).collect();
+        let options = RunOptions { observer: Some(&mut &variants), ..RunOptions::default() };
+        Context::new(program).unwrap().run_with(&inputs, options).unwrap();
+        variants.names()
+    }
+
     /// Why `devices` get the case wrong, if they do.
     pub fn check(
         &self,
@@ -120,15 +130,37 @@ impl Case {
     }
 }
 
-/// Checks every case whose name contains `$PUMICE_CASE`, and reports all that fail.
+/// The cases whose names contain `$PUMICE_CASE`.
+pub fn chosen(cases: impl IntoIterator<Item = Case>) -> impl Iterator<Item = Case> {
+    let filter = std::env::var("PUMICE_CASE").unwrap_or_default();
+    cases.into_iter().filter(move |case| case.name.contains(&filter))
+}
+
+/// Notes the kernel variant of each step that has finished.
+#[derive(Default)]
+pub struct Variants(RefCell<Vec<String>>);
+
+impl Variants {
+    pub fn names(&self) -> Vec<String> {
+        self.0.borrow().clone()
+    }
+}
+
+impl Observer for &Variants {
+    fn started(&mut self) {}
+
+    fn finished(&mut self, step: &StepReport) {
+        self.0.borrow_mut().push(step.variant.into());
+    }
+}
+
+/// Checks every [`chosen`] case, and reports all that fail.
 pub fn check_all(
     cases: impl IntoIterator<Item = Case>,
     devices: &[Arc<dyn Device>],
     options: &PrepareOptions,
 ) {
-    let filter = std::env::var("PUMICE_CASE").unwrap_or_default();
-    let chosen = cases.into_iter().filter(|case| case.name.contains(&filter));
-    let failures: Vec<_> = chosen
+    let failures: Vec<_> = chosen(cases)
         .filter_map(|case| Some(format!("{}: {}", case.name, case.check(devices, options).err()?)))
         .collect();
     assert!(failures.is_empty(), "on {}:\n{}", devices[0].name(), failures.join("\n"));

@@ -5,6 +5,7 @@
 mod damaged;
 mod documentation;
 mod loading;
+mod non_finite;
 mod suites;
 
 use std::path::{Path, PathBuf};
