@@ -51,6 +51,13 @@ pub trait Device: Send + Sync {
         true
     }
 
+    /// Whether [`Step::lean`] could change a kernel of a model that has these `values`. Only then
+    /// are the model's plain weights kept, to prepare it again if memory runs out.
+    fn has_lean_kernels(&self, values: &mut dyn Iterator<Item = &Fact>) -> bool {
+        let _ = values;
+        true
+    }
+
     /// A queue for one concurrent run.
     fn open_queue(&self) -> Result<Box<dyn Queue>>;
 

@@ -1,4 +1,4 @@
-use alloc::{format, string::String};
+use alloc::string::String;
 use core::fmt;
 
 /// The result of everything in Pumice that can fail.
@@ -26,9 +26,9 @@ pub enum ErrorKind {
     DeviceFailed,
     /// The device stopped working, and nothing more can run on it.
     DeviceLost,
-    /// The run passed its deadline.
+    /// The run or the load passed its deadline.
     Deadline,
-    /// The caller stopped the run.
+    /// The caller stopped the run or the load.
     Cancelled,
     /// A model or an input asks for more than one of the [`Limits`](crate::Limits) allows.
     OverLimit,
@@ -56,7 +56,7 @@ impl Error {
     /// Says where the error happened, in front of what happened.
     #[cold]
     pub fn at(self, place: impl fmt::Display) -> Self {
-        Self { kind: self.kind, message: format!("{place}: {}", self.message) }
+        Self::formatted(self.kind, format_args!("{place}: {}", self.message))
     }
 
     /// The same message under another cause.
@@ -67,7 +67,25 @@ impl Error {
     #[doc(hidden)]
     #[cold]
     pub fn formatted(kind: ErrorKind, message: fmt::Arguments) -> Self {
-        Self::new(kind, alloc::fmt::format(message))
+        let mut written = Message(String::new());
+        let _ = fmt::write(&mut written, message);
+        Self::new(kind, written.0)
+    }
+}
+
+/// A message being written. It may quote names of any length from a file, and may be about a heap
+/// that is full, so it takes only what there is room for.
+struct Message(String);
+
+impl fmt::Write for Message {
+    fn write_str(&mut self, piece: &str) -> fmt::Result {
+        const LONGEST: usize = 64 << 10;
+        // A long name leaves room for what is said of it.
+        let room = (LONGEST - self.0.len()) / 2;
+        let piece = &piece[..piece.floor_char_boundary(room)];
+        self.0.try_reserve(piece.len()).map_err(|_| fmt::Error)?;
+        self.0.push_str(piece);
+        Ok(())
     }
 }
 

@@ -54,6 +54,24 @@ pub enum Extent {
     Open,
 }
 
+impl Signature {
+    /// A bound on the heap that a copy takes.
+    pub fn heap_bytes(&self) -> usize {
+        let axis =
+            |extent: &Extent| text_bytes(if let Extent::Named(name) = extent { name } else { "" });
+        let port = |port: &Port| {
+            let axes: usize = port.extents.iter().flatten().map(axis).sum();
+            size_of::<Port>() + text_bytes(&port.name) + axes
+        };
+        self.inputs.iter().chain(&self.outputs).map(port).sum()
+    }
+}
+
+/// A bound on the heap that a copy of `text` takes, with its place in a list.
+pub(crate) fn text_bytes(text: &str) -> usize {
+    text.len() + 3 * size_of::<String>()
+}
+
 impl Port {
     /// A port for a value of which `fact` is known.
     pub fn new(name: String, fact: &Fact) -> Self {

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Where devices look for an artefact before they build it, and leave it afterwards.
-pub trait Store: Send + Sync {
+pub trait Store {
     /// Whether artefacts of this kind are of any concern here. If not, their keys need not be made.
     fn serves(&self, kind: Kind) -> bool;
 

@@ -57,9 +57,9 @@ typedef enum {
   PUMICE_DEVICE_FAILED = 8,
   // The device stopped working, and nothing more can run on it.
   PUMICE_DEVICE_LOST = 9,
-  // The run passed its deadline.
+  // The run or the load passed its deadline.
   PUMICE_DEADLINE = 10,
-  // The run was cancelled.
+  // The run or the load was cancelled.
   PUMICE_CANCELLED = 11,
   // A bug in Pumice. Free the handles that the call was given.
   PUMICE_INTERNAL = 12,
@@ -105,7 +105,7 @@ typedef enum {
 // host's, so the same program works everywhere.
 typedef struct pumice_buffer pumice_buffer;
 
-// A flag by which any thread stops the runs that were given it.
+// A flag by which any thread stops the runs and loads that were given it.
 typedef struct pumice_canceller pumice_canceller;
 
 // The memory of one run at a time. It keeps the outputs of its last run, and a repeat run on the
@@ -163,11 +163,11 @@ typedef struct {
   size_t size;
 } pumice_tensor;
 
-// When a run should give up. It looks between steps, and the model stays usable. Start from zeros.
+// When a run or a load should give up. The model and its runtime stay usable. Start from zeros.
 typedef struct {
-  // If not 0, the run ends with PUMICE_DEADLINE this many microseconds after the call.
+  // If not 0, the call ends with PUMICE_DEADLINE this many microseconds after it began.
   uint64_t timeout_us;
-  // If not null, the run ends with PUMICE_CANCELLED once this is set. It must outlive the run.
+  // If not null, the call ends with PUMICE_CANCELLED once this is set. It must outlive the call.
   const pumice_canceller *canceller;
 } pumice_run_options;
 
@@ -257,11 +257,16 @@ void pumice_runtime_free(pumice_runtime *runtime);
 
 // Loads the model at `path` and prepares it on `runtime`; null means one with the default options.
 //
-// The file is mapped. While the model lives it may be deleted or renamed over, but not written in
-// place, unless the option "copy_weights" is set.
+// Afterwards its files may be deleted or overwritten, unless the option "copy_weights" is 0.
 pumice_status pumice_model_open(const pumice_runtime *runtime,
                                 const char *path,
                                 pumice_model **out);
+
+// As pumice_model_open, but gives up as `options` say, which may be null.
+pumice_status pumice_model_open_with(const pumice_runtime *runtime,
+                                     const char *path,
+                                     const pumice_run_options *options,
+                                     pumice_model **out);
 
 // As pumice_model_open, from a copy of the `size` bytes at `data`.
 pumice_status pumice_model_from_bytes(const pumice_runtime *runtime,
@@ -269,12 +274,26 @@ pumice_status pumice_model_from_bytes(const pumice_runtime *runtime,
                                       size_t size,
                                       pumice_model **out);
 
+// As pumice_model_from_bytes, but gives up as `options` say, which may be null.
+pumice_status pumice_model_from_bytes_with(const pumice_runtime *runtime,
+                                           const void *data,
+                                           size_t size,
+                                           const pumice_run_options *options,
+                                           pumice_model **out);
+
 // As pumice_model_from_bytes, without the copy: the bytes must stay unchanged until the model and
 // all its contexts are freed.
 pumice_status pumice_model_from_borrowed_bytes(const pumice_runtime *runtime,
                                                const void *data,
                                                size_t size,
                                                pumice_model **out);
+
+// As pumice_model_from_borrowed_bytes, but gives up as `options` say, which may be null.
+pumice_status pumice_model_from_borrowed_bytes_with(const pumice_runtime *runtime,
+                                                    const void *data,
+                                                    size_t size,
+                                                    const pumice_run_options *options,
+                                                    pumice_model **out);
 
 void pumice_model_free(pumice_model *model);
 
@@ -379,7 +398,7 @@ void pumice_context_free(pumice_context *context);
 // A canceller that is not set.
 pumice_status pumice_canceller_new(pumice_canceller **out);
 
-// Stops its runs, present and future, until it is reset. A signal handler may call this.
+// Stops its runs and loads, present and future, until it is reset. A signal handler may call this.
 void pumice_canceller_set(const pumice_canceller *canceller);
 
 void pumice_canceller_reset(const pumice_canceller *canceller);

@@ -194,11 +194,11 @@ class Canceller : public detail::Owner<pumice_canceller, pumice_canceller_free> 
 
 class Model : public detail::Owner<pumice_model, pumice_model_free> {
  public:
-  Model(const Runtime &runtime, const std::string &path)
-      : Owner(pumice_model_open, runtime.get(), path.c_str()) {}
+  Model(const Runtime &runtime, const std::string &path, const pumice_run_options &options = {})
+      : Owner(pumice_model_open_with, runtime.get(), path.c_str(), &options) {}
   // From a copy of the bytes.
-  Model(const Runtime &runtime, const void *data, size_t size)
-      : Owner(pumice_model_from_bytes, runtime.get(), data, size) {}
+  Model(const Runtime &runtime, const void *data, size_t size, const pumice_run_options &options = {})
+      : Owner(pumice_model_from_bytes_with, runtime.get(), data, size, &options) {}
 
   std::vector<pumice_port> inputs() const {
     return detail::results<pumice_port>(pumice_model_input, get(), pumice_model_input_count(get()));

@@ -16,7 +16,7 @@ use pumice_core::{
     ensure, error,
     memory::{Address, Buffer},
     onnx,
-    tensor::{per_axis, zeroed_bytes},
+    tensor::per_axis,
 };
 
 thread_local! {
@@ -156,18 +156,6 @@ pub unsafe fn bound(
         let buffer = Buffer::from_raw(Address(address), size, memory == Memory::Host);
         Ok(Bound::on(runtime.device(), buffer))
     }
-}
-
-/// A copy of the caller's bytes of a model.
-///
-/// # Safety
-/// As for [`array`].
-pub unsafe fn copied_model(start: *const c_void, size: usize) -> Result<Vec<u8>> {
-    // SAFETY: the contract is the same.
-    let bytes = unsafe { array(start.cast::<u8>(), size, "the model's data") }?;
-    let mut copy = zeroed_bytes(size)?;
-    copy.copy_from_slice(bytes);
-    Ok(copy)
 }
 
 /// `text` for C, which would take a NUL within it for its end.

@@ -2,11 +2,11 @@
 
 use std::{path::Path, sync::Arc};
 
-use pumice_core::{Result, compiled::Contents, error, memory::Budget};
+use pumice_core::{Interrupt, Result, compiled::Contents, error, memory::Budget};
 
 use crate::{
     Arch, Model, Options, Runtime,
-    blueprint::{Blueprint, ModelStore},
+    blueprint::{Blueprint, ModelStore, write_contents},
     cpu::Isa,
     gpu::{CodeObject, driver::Target},
     system::{self, Durability},
@@ -48,7 +48,8 @@ impl Model {
         if !archs.is_empty() {
             options.warn_of_idle_tuning(archs.iter().any(|arch| matches!(arch, Arch::Gpu(_))));
         }
-        let contents = durable_contents(self, &options)?;
+        let interrupt = &Interrupt::default();
+        let contents = durable_contents(self, &options, interrupt)?;
         let store = Arc::new(ModelStore::default());
         store.start_recording();
         let runtimes = archs.iter().map(|arch| Runtime::for_arch(arch, &options));
@@ -59,15 +60,15 @@ impl Model {
             let runtime = runtime?;
             let devices = runtime.devices();
             let blueprint =
-                Blueprint::new(self.clone(), &options, &*devices[0], Some(store.clone()))?;
-            tuning::before_preparing(&runtime, &blueprint, &options)?;
-            blueprint.prepare(devices, false)?;
+                Blueprint::new(self.try_clone()?, &options, &*devices[0], Some(store.clone()))?;
+            tuning::before_preparing(&runtime, &blueprint, &options, interrupt)?;
+            blueprint.try_clone()?.prepare(devices, false, interrupt)?;
             let Some(gpu) = runtime.gpu() else {
                 compiled.archs.push(Arch::Cpu(runtime.options().cpu_isa.or_else(Isa::detect)));
                 continue;
             };
             // An appliance that is short of memory turns to the lean kernels, and has no compiler.
-            blueprint.prepare(devices, true)?;
+            blueprint.prepare(devices, true, interrupt)?;
             let code_objects = gpu.code_objects().into_iter().map(|code| (gpu.target(), code));
             compiled.code_objects.extend(code_objects);
             compiled.archs.push(Arch::Gpu(gpu.target()));
@@ -80,7 +81,7 @@ impl Model {
 impl Compiled {
     /// Replaces the file at `path`. After any failure, or a power cut, that is whole: old or new.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        save(&self.contents, path.as_ref())
+        save(&self.contents, path.as_ref(), &Interrupt::default())
     }
 
     /// The whole file.
@@ -110,16 +111,23 @@ impl Compiled {
 }
 
 /// The graph and the weights of `model`, and those of `options` that shape it.
-pub fn durable_contents(model: &Model, options: &Options) -> Result<Contents> {
+pub fn durable_contents(
+    model: &Model,
+    options: &Options,
+    interrupt: &Interrupt,
+) -> Result<Contents> {
     let no_file =
         || error!(Unsupported, "a model that was not loaded from a file cannot be compiled");
-    let mut contents = model.source.as_ref().ok_or_else(no_file)?.contents()?;
-    options.graph_settings().into_iter().for_each(|(key, value)| contents.add_option(key, value));
-    Ok(contents)
+    Ok(with_options(model.source.as_ref().ok_or_else(no_file)?.contents(interrupt)?, options))
 }
 
-pub fn save(contents: &Contents, path: &Path) -> Result<()> {
-    system::replace_file(path, Durability::Synced, |file| {
-        contents.write(|piece| file.write_all(piece))
-    })
+/// `contents`, and those of `options` that shape the graph.
+pub fn with_options(mut contents: Contents, options: &Options) -> Contents {
+    options.graph_settings().into_iter().for_each(|(key, value)| contents.add_option(key, value));
+    contents
+}
+
+/// Replaces the file at `path`, unless `interrupt` stops that.
+pub fn save(contents: &Contents, path: &Path, interrupt: &Interrupt) -> Result<()> {
+    system::replace_file(path, Durability::Synced, |file| write_contents(contents, file, interrupt))
 }

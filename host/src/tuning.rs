@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use pumice_core::{
-    ErrorKind, Result,
+    ErrorKind, Interrupt, Result,
     device::Device,
     ensure, error,
     model::{Extent, Signature},
@@ -68,18 +68,22 @@ impl Runtime {
 
         let blueprint = Blueprint::new(model, &options, &**gpu, None)?;
         let _turn = self.turn();
-        let problems =
-            survey(self, gpu, &blueprint, &|program| Context::new(program)?.run(inputs))?;
-        let tuned = solve(gpu, &problems, &options, progress, &Err);
+        let interrupt = &Interrupt::default();
+        let problems = survey(self, gpu, &blueprint, interrupt, &|program| {
+            Context::new(program)?.run(inputs)
+        })?;
+        let tuned = solve(gpu, &problems, &options, interrupt, progress, &Err);
         gpu.finish_preparing(None).and(tuned)
     }
 }
 
-/// Tunes what `options` ask for and has no result. Only a lost device or a wrong option is an error.
+/// Tunes what `options` ask for and has no result. Only a lost device, a wrong option or
+/// `interrupt` is an error.
 pub(crate) fn before_preparing(
     runtime: &Runtime,
     blueprint: &Blueprint,
     options: &Options,
+    interrupt: &Interrupt,
 ) -> Result<()> {
     let is_possible = options.tunes() && options.reuse.recompile;
     let Some(gpu) = runtime.gpu().filter(|_| is_possible) else { return Ok(()) };
@@ -103,11 +107,14 @@ pub(crate) fn before_preparing(
         Ok(())
     };
     let _turn = runtime.turn();
-    let problems = survey(runtime, gpu, blueprint, &plan);
-    let tuned = problems.and_then(|all| solve(gpu, &all, options, &mut |_, _| (), &unsaved));
+    let problems = survey(runtime, gpu, blueprint, interrupt, &plan);
+    let tuned =
+        problems.and_then(|all| solve(gpu, &all, options, interrupt, &mut |_, _| (), &unsaved));
     match gpu.finish_preparing(None).and(tuned) {
         Err(cause) if cause.kind() == ErrorKind::DeviceLost => return Err(cause),
-        Err(cause) => gpu.note(format!("the model is not tuned: {cause}")),
+        Err(cause) => {
+            interrupt.outcome().map(|()| gpu.note(format!("the model is not tuned: {cause}")))?
+        }
         Ok(_) => {}
     }
     Ok(())
@@ -149,11 +156,12 @@ fn survey(
     runtime: &Runtime,
     gpu: &Arc<Gpu>,
     blueprint: &Blueprint,
+    interrupt: &Interrupt,
     work: &dyn Fn(Arc<Program>) -> Result<()>,
 ) -> Result<Vec<Problem>> {
     let surveyor = Surveyor::new(gpu.clone());
     let devices = [surveyor.clone() as Arc<dyn Device>, runtime.devices()[1].clone()];
-    let outcome = blueprint.prepare(&devices, false).and_then(work);
+    let outcome = blueprint.try_clone()?.prepare(&devices, false, interrupt).and_then(work);
     blueprint.forget_recorded();
     runtime.shrink();
     outcome.map(|()| surveyor.take_problems())
@@ -165,6 +173,7 @@ fn solve(
     gpu: &Gpu,
     problems: &[Problem],
     options: &Options,
+    interrupt: &Interrupt,
     progress: &mut dyn FnMut(usize, usize),
     unsaved: &dyn Fn(pumice_core::Error) -> Result<()>,
 ) -> Result<Vec<Tuned>> {
@@ -186,6 +195,7 @@ fn solve(
             tuned.push(Tuned { entry, steps: problem.steps, is_new: false });
             continue;
         }
+        interrupt.check()?;
         progress(done, open.len());
         done += 1;
         let entry = match tuner::search(gpu, problem, effort) {

@@ -224,6 +224,23 @@ static void a_run_stops_at_its_deadline_or_when_cancelled(void) {
   pumice_canceller_free(canceller);
 }
 
+static void a_load_stops_at_its_deadline_or_when_cancelled(void) {
+  pumice_canceller *canceller;
+  pumice_model *loaded;
+  OK(pumice_canceller_new(&canceller));
+  pumice_run_options brief = {.timeout_us = 1}, endless = {UINT64_MAX, canceller};
+  FAILS(pumice_model_open_with(runtime, DEMO_MODEL, &brief, &loaded), PUMICE_DEADLINE, "deadline");
+  pumice_canceller_set(canceller);
+  FAILS(pumice_model_open_with(runtime, DEMO_MODEL, &endless, &loaded), PUMICE_CANCELLED, "cancelled");
+  FAILS(pumice_model_from_bytes_with(runtime, "?", 1, &endless, &loaded), PUMICE_CANCELLED, "cancelled");
+  FAILS(pumice_model_from_borrowed_bytes_with(runtime, "?", 1, &endless, &loaded), PUMICE_CANCELLED, "cancelled");
+  pumice_canceller_reset(canceller);
+  OK(pumice_model_open_with(runtime, DEMO_MODEL, &endless, &loaded));
+  check_answer(loaded);
+  pumice_model_free(loaded);
+  pumice_canceller_free(canceller);
+}
+
 static void the_predicted_peak_is_enough_and_memory_goes_back(void) {
   pumice_footprint footprint;
   pumice_memory_use use;
@@ -317,6 +334,7 @@ int main(int argc, char **argv) {
   TEST(a_context_keeps_outputs_and_runs_on_shared_buffers);
   TEST(tensors_cross_as_dlpack);
   TEST(a_run_stops_at_its_deadline_or_when_cancelled);
+  TEST(a_load_stops_at_its_deadline_or_when_cancelled);
   TEST(the_predicted_peak_is_enough_and_memory_goes_back);
   TEST(warnings_go_only_to_the_callback);
   TEST(eight_threads_share_one_model);

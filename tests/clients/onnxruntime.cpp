@@ -108,6 +108,14 @@ static void a_run_can_be_left_to_finish_or_be_terminated() {
   CHECK(classifier.statistic("Cpu", "NumArenaShrinkages") != "0");
 }
 
+static void a_load_can_be_cancelled() {
+  Ort::SessionOptions options;
+  options.SetLoadCancellationFlag(true);
+  CHECK(fails(ORT_MODEL_LOAD_CANCELED, "cancelled", [&] { Ort::Session(*env, model_path.c_str(), options); }));
+  options.SetLoadCancellationFlag(false);
+  CHECK(Ort::Session(*env, model_path.c_str(), options).GetInputCount() == 1);
+}
+
 static void what_is_wrong_or_missing_is_named() {
   Ort::SessionOptions options;
   CHECK(fails(ORT_NO_SUCHFILE, "absent.onnx", [&] { Ort::Session(*env, "absent.onnx", options); }));
@@ -232,6 +240,7 @@ int main(int argc, char **argv) {
   TEST(a_model_runs_and_describes_itself);
   TEST(outputs_go_where_they_are_bound);
   TEST(a_run_can_be_left_to_finish_or_be_terminated);
+  TEST(a_load_can_be_cancelled);
   TEST(what_is_wrong_or_missing_is_named);
   TEST(the_cpu_provider_checks_its_keys_and_follows_them);
   TEST(a_tensor_gives_its_memory_to_its_deleter);

@@ -6,10 +6,11 @@ use hashbrown::HashMap;
 
 use super::{
     CHECKSUM_BYTES, ENTRY_BYTES, FORMAT_VERSION, GRAPH, HEADER_BYTES, Key, MAGIC, OPTION,
-    SECTION_ALIGNMENT, TENSOR, section_name,
+    SECTION_ALIGNMENT, SECTION_BYTES, TENSOR, section_name,
 };
 use crate::{
-    Result,
+    Interrupt, Limits, LoadOptions, Result,
+    heap::Headroom,
     onnx::{self, ExternalData},
     tensor::{Bytes, digest},
 };
@@ -32,15 +33,30 @@ struct Part {
 impl Contents {
     /// The graph and the tensors of an ONNX file, external ones included.
     pub fn of_onnx(file: &Bytes, external: &mut dyn ExternalData) -> Result<Self> {
-        let mut tensors = Vec::new();
-        let graph = onnx::move_tensors_out(file, external, &mut |bytes| {
-            let checksum = bytes.digest();
+        Self::of_onnx_with(
+            file,
+            external,
+            &LoadOptions::new(&Limits::WIDEST, &Interrupt::default()),
+        )
+    }
+
+    /// As [`Self::of_onnx`], under `options`.
+    pub fn of_onnx_with(
+        file: &Bytes,
+        external: &mut dyn ExternalData,
+        options: &LoadOptions,
+    ) -> Result<Self> {
+        let (mut tensors, mut headroom) = (Vec::new(), Headroom::default());
+        let graph = onnx::move_tensors_out(file, external, options, &mut |bytes| {
+            headroom.take(SECTION_BYTES)?;
+            let checksum = bytes.digest_until(options.interrupt)?;
             bytes.release();
             // With these names in it, the graph's checksum covers the weights too.
             let name = format!("{TENSOR}{checksum:032x}");
             tensors.push(Part { name: name.clone(), bytes, checksum });
-            name
+            Ok(name)
         })?;
+        headroom.take_apart(tensors.len() * SECTION_BYTES)?;
         let mut contents = Self::default();
         contents.add(GRAPH.into(), &Bytes::new(graph));
         tensors.into_iter().for_each(|tensor| contents.insert(tensor));

@@ -1,23 +1,49 @@
 //! Reading a compiled model.
 
-use alloc::{collections::BTreeMap, string::String, sync::Arc, vec::Vec};
-use core::{ops::Range, str};
+use alloc::{
+    collections::BTreeMap,
+    string::{String, ToString},
+    sync::Arc,
+    vec::Vec,
+};
+use core::{
+    fmt,
+    ops::Range,
+    str,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use super::{
-    ARTEFACT, Contents, FORMAT_VERSION, GRAPH, Key, MAGIC, OPTION, SECTION_ALIGNMENT, TENSOR,
-    section::Section, section_name,
+    ARTEFACT, CHECKSUM_BYTES, Contents, FORMAT_VERSION, GRAPH, HEADER_BYTES, Key, Kind, MAGIC,
+    OPTION, SECTION_ALIGNMENT, SECTION_BYTES, TENSOR, section::Section, section_name,
 };
 use crate::{
-    Error, Result, ensure, error,
+    Error, Interrupt, Result, ensure, error, heap,
     model::Model,
     onnx::ExternalData,
     tensor::{Bytes, digest},
 };
 
+/// Gives the bytes of a range of the file. They may be read on demand.
+type Fetch = dyn Fn(Range<usize>) -> Result<Bytes> + Send + Sync;
+
 /// A compiled model whose directory has been checked. Clones share the file.
-#[derive(Clone, Debug)]
+///
+/// A section is fetched each time that it is asked for, and goes with its last user, unless it has
+/// been preloaded.
+#[derive(Clone)]
 pub struct CompiledFile {
-    sections: Arc<BTreeMap<String, Arc<Section>>>,
+    directory: Arc<BTreeMap<String, Place>>,
+    /// By offset.
+    preloaded: Arc<BTreeMap<usize, Arc<Section>>>,
+    fetch: Arc<Fetch>,
+}
+
+/// Where a section is, and what is known of it.
+struct Place {
+    range: Range<usize>,
+    checksum: u128,
+    is_damaged: Arc<AtomicBool>,
 }
 
 impl CompiledFile {
@@ -28,6 +54,23 @@ impl CompiledFile {
 
     /// Reads the header and the directory, and no section.
     pub fn read(bytes: &Bytes) -> Result<Self> {
+        let (size, bytes) = (bytes.len(), bytes.clone());
+        Self::read_with(size, move |range| {
+            bytes.slice(range).expect("it is within the file").detached()
+        })
+    }
+
+    /// As [`Self::read`], of a file of `size` bytes whose parts `fetch` gives. That file may change:
+    /// whatever is not of the version that the directory describes counts as damaged.
+    pub fn read_with(
+        size: usize,
+        fetch: impl Fn(Range<usize>) -> Result<Bytes> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        // The directory ends before the first section, whose offset it starts with.
+        let start = fetch(0..size.min(HEADER_BYTES + CHECKSUM_BYTES))?;
+        let first_offset = Cursor { file: &start, position: HEADER_BYTES.min(start.len()) }.size();
+        let bytes = &fetch(0..first_offset.unwrap_or(0).clamp(start.len(), size))?;
+
         ensure!(Self::is_compiled(bytes), InvalidModel, "not a compiled Pumice model");
         let mut cursor = Cursor { file: bytes, position: MAGIC.len() };
         let version = u32::from_le_bytes(cursor.array()?);
@@ -40,10 +83,9 @@ impl CompiledFile {
         let count = u32::from_le_bytes(cursor.array()?);
         let length = cursor.size()?;
         ensure!(
-            length <= bytes.len(),
+            length <= size,
             InvalidModel,
-            "the compiled model is cut short: it has {} of its {length} bytes",
-            bytes.len()
+            "the compiled model is cut short: it has {size} of its {length} bytes"
         );
 
         // No entry is believed, and nothing is allocated, until the checksum has been seen.
@@ -52,37 +94,57 @@ impl CompiledFile {
         let is_sound = digest(&bytes[..cursor.position]) == u128::from_le_bytes(cursor.array()?);
         ensure!(is_sound && version > 0, InvalidModel, "{}", damaged("its directory"));
 
-        let (mut sections, mut end) = (BTreeMap::new(), cursor.position);
+        heap::ensure_room(
+            (count as usize).saturating_mul(SECTION_BYTES).saturating_add(cursor.position),
+        )?;
+        let (mut places, mut end) = (BTreeMap::new(), cursor.position);
         for _ in 0..count {
             let Entry { offset, size, checksum, name } = directory.entry()?;
-            let is_in_place = offset >= end && offset.is_multiple_of(SECTION_ALIGNMENT);
+            let is_in_order = offset >= end && offset.is_multiple_of(SECTION_ALIGNMENT);
             end = offset.saturating_add(size);
-            let part = bytes.slice(offset..end).filter(|_| is_in_place && end <= length);
-            let is_new = part.zip(str::from_utf8(name).ok()).is_some_and(|(part, name)| {
-                sections.insert(name.into(), Section::new(offset, part, checksum)).is_none()
-            });
+            let place = Place { range: offset..end, checksum, is_damaged: Arc::default() };
+            let is_new = is_in_order
+                && end <= length
+                && str::from_utf8(name)
+                    .is_ok_and(|name| places.insert(name.into(), place).is_none());
             let name = name.escape_ascii();
             ensure!(is_new, InvalidModel, "section `{name}` is misplaced, misnamed or repeated");
         }
-        Ok(Self { sections: sections.into() })
+        Ok(Self { directory: places.into(), preloaded: Arc::default(), fetch: Arc::new(fetch) })
     }
 
-    /// The same model with each section in other memory, which `fetch` gives for its range in the
-    /// file and its present bytes.
-    pub fn relocated(
-        &self,
-        mut fetch: impl FnMut(Range<usize>, &Bytes) -> Result<Bytes>,
-    ) -> Result<Self> {
-        let sections = self.sections.iter();
-        let moved =
-            sections.map(|(name, section)| Ok((name.clone(), section.relocated(&mut fetch)?)));
-        Ok(Self { sections: Arc::new(moved.collect::<Result<_>>()?) })
+    /// Takes the graph, its tensors and its options into memory.
+    pub fn preload_model(&mut self, interrupt: &Interrupt) -> Result<()> {
+        let is_durable = |name: &str| {
+            name == GRAPH || [TENSOR, OPTION].iter().any(|start| name.starts_with(start))
+        };
+        self.preload(is_durable, interrupt)
+    }
+
+    /// Takes into memory this release's artefacts, but for the packed weights. Those are large, and
+    /// the only ones that can be built again anywhere.
+    pub fn preload_kernels(&mut self, interrupt: &Interrupt) -> Result<()> {
+        let weights = Kind::Weights.to_string();
+        let is_wanted = |name: &str| {
+            let [release, kind, _] = describe(name);
+            name.starts_with(ARTEFACT) && release == env!("CARGO_PKG_VERSION") && kind != weights
+        };
+        self.preload(is_wanted, interrupt)
+    }
+
+    /// The same file with no tensor preloaded, so that it keeps none of them in memory.
+    pub fn without_tensors(&self) -> Self {
+        let mut file = self.clone();
+        for (_, place) in self.under(TENSOR).filter(|(_, place)| !place.range.is_empty()) {
+            Arc::make_mut(&mut file.preloaded).remove(&place.range.start);
+        }
+        file
     }
 
     /// The model, with every tensor checked, and before its [`Self::options`] are applied.
     pub fn model(&self) -> Result<Model> {
-        self.durable_contents()?;
-        self.decode(Model::load)
+        self.durable_contents(&Interrupt::default())?;
+        self.decode(&Interrupt::default(), Model::load)
     }
 
     /// Gives the ONNX model and its tensors to `decode`, which may be [`Model::load`].
@@ -91,9 +153,10 @@ impl CompiledFile {
     /// nothing. The caller must therefore call [`Self::check`] after preparing the result.
     pub fn decode<T>(
         &self,
+        interrupt: &Interrupt,
         decode: impl FnOnce(&Bytes, &mut dyn ExternalData) -> Result<T>,
     ) -> Result<T> {
-        let graph = self.checked(GRAPH)?;
+        let graph = self.checked(GRAPH, interrupt)?;
         let graph = graph.ok_or_else(|| error!(InvalidModel, "the compiled model has no graph"))?;
         let decoded = decode(&graph, &mut Tensors(self));
         self.check().and(decoded)
@@ -101,7 +164,7 @@ impl CompiledFile {
 
     /// Fails if any tensor that has been read so far was damaged.
     pub fn check(&self) -> Result<()> {
-        let damage = self.under(TENSOR).find(|(_, section)| section.was_found_damaged());
+        let damage = self.under(TENSOR).find(|(_, place)| place.is_damaged.load(Relaxed));
         damage.map_or(Ok(()), |(name, _)| Err(damaged_section(name)))
     }
 
@@ -109,55 +172,84 @@ impl CompiledFile {
     pub fn options(&self) -> Result<Vec<(&str, String)>> {
         let mut options = Vec::new();
         for (name, _) in self.under(OPTION) {
-            let value = self.checked(name)?.map(|value| String::from_utf8_lossy(&value).into());
+            let value = self.checked(name, &Interrupt::default())?;
+            let value = value.map(|value| String::from_utf8_lossy(&value).into());
             options.extend(value.map(|value| (&name[OPTION.len()..], value)));
         }
         Ok(options)
     }
 
     /// The artefact of this release that has `key`, or an error if it is damaged.
-    pub fn artefact(&self, key: &Key) -> Result<Option<Bytes>> {
-        self.checked(&section_name(key))
+    pub fn artefact(&self, key: &Key, interrupt: &Interrupt) -> Result<Option<Bytes>> {
+        self.checked(&section_name(key), interrupt)
     }
 
     /// The release, the kind and the target of each artefact.
     pub fn artefacts(&self) -> impl Iterator<Item = [&str; 3]> {
-        self.under(ARTEFACT).map(|(name, _)| {
-            let mut parts = name.split('/').skip(1);
-            [(); 3].map(|()| parts.next().unwrap_or_default())
-        })
+        self.under(ARTEFACT).map(|(name, _)| describe(name))
     }
 
     /// The graph and its tensors, all checked, to start another file with.
-    pub fn durable_contents(&self) -> Result<Contents> {
-        let mut sections: Vec<_> = self.model_sections().collect();
-        sections.sort_by_key(|(_, section)| section.offset);
+    pub fn durable_contents(&self, interrupt: &Interrupt) -> Result<Contents> {
+        let graph = self.directory.get_key_value(GRAPH);
+        let mut places: Vec<_> = graph.into_iter().chain(self.under(TENSOR)).collect();
+        places.sort_by_key(|(_, place)| place.range.start);
         let mut contents = Contents::default();
-        for (name, _) in sections {
-            self.checked(name)?.iter().for_each(|bytes| contents.add(name.clone(), bytes));
+        for (name, _) in places {
+            self.checked(name, interrupt)?
+                .iter()
+                .for_each(|bytes| contents.add(name.clone(), bytes));
         }
         Ok(contents)
     }
 
     /// Tells one graph and its weights from any other, as [`Contents::model_digest`] does.
     pub fn model_digest(&self) -> Option<u128> {
-        self.sections.get(GRAPH).map(|section| Bytes::new(section.clone()).digest())
+        self.directory.get(GRAPH).map(|place| place.checksum)
     }
 
-    fn model_sections(&self) -> impl Iterator<Item = (&String, &Arc<Section>)> {
-        self.sections.get_key_value(GRAPH).into_iter().chain(self.under(TENSOR))
+    fn under(&self, prefix: &'static str) -> impl Iterator<Item = (&String, &Place)> {
+        self.directory.iter().filter(move |(name, _)| name.starts_with(prefix))
     }
 
-    fn under(&self, prefix: &'static str) -> impl Iterator<Item = (&String, &Arc<Section>)> {
-        self.sections.iter().filter(move |(name, _)| name.starts_with(prefix))
+    fn preload(&mut self, is_wanted: impl Fn(&str) -> bool, interrupt: &Interrupt) -> Result<()> {
+        // An empty section has nothing to read, and may share its offset with the next.
+        for (name, place) in self.directory.iter().filter(|(_, place)| !place.range.is_empty()) {
+            if is_wanted(name) {
+                let section = self.section(place)?;
+                section.preload(interrupt)?;
+                Arc::make_mut(&mut self.preloaded).insert(place.range.start, section);
+            }
+        }
+        Ok(())
     }
 
-    fn checked(&self, name: &str) -> Result<Option<Bytes>> {
-        match self.sections.get(name) {
-            Some(section) if !section.is_sound() => Err(damaged_section(name)),
-            section => Ok(section.cloned().map(Bytes::new)),
+    fn section(&self, Place { range, checksum, is_damaged }: &Place) -> Result<Arc<Section>> {
+        heap::ensure_room(0)?;
+        match self.preloaded.get(&range.start).filter(|_| !range.is_empty()) {
+            Some(section) => Ok(section.clone()),
+            None => Ok(Section::new((self.fetch)(range.clone())?, *checksum, is_damaged.clone())),
         }
     }
+
+    fn checked(&self, name: &str, interrupt: &Interrupt) -> Result<Option<Bytes>> {
+        let Some(place) = self.directory.get(name) else { return Ok(None) };
+        let bytes = Bytes::new(self.section(place)?);
+        bytes.load(interrupt)?;
+        if place.is_damaged.load(Relaxed) { Err(damaged_section(name)) } else { Ok(Some(bytes)) }
+    }
+}
+
+impl fmt::Debug for CompiledFile {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_set().entries(self.directory.keys()).finish()
+    }
+}
+
+/// The release, the kind and the target in the name of an artefact's section.
+fn describe(name: &str) -> [&str; 3] {
+    let mut parts = name.split('/').skip(1);
+    [(); 3].map(|()| parts.next().unwrap_or_default())
 }
 
 /// The graph's external data, which is the file's own tensor sections and nothing else.
@@ -165,9 +257,9 @@ struct Tensors<'a>(&'a CompiledFile);
 
 impl ExternalData for Tensors<'_> {
     fn open(&mut self, location: &str) -> Result<Bytes> {
-        let section = self.0.sections.get(location).filter(|_| location.starts_with(TENSOR));
+        let place = self.0.directory.get(location).filter(|_| location.starts_with(TENSOR));
         let missing = || error!(InvalidModel, "the compiled model has no section `{location}`");
-        section.cloned().map(Bytes::new).ok_or_else(missing)
+        self.0.section(place.ok_or_else(missing)?).map(Bytes::new)
     }
 }
 
@@ -214,6 +306,9 @@ fn damaged_section(name: &str) -> Error {
     damaged(format_args!("section `{name}`"))
 }
 
-fn damaged(part: impl core::fmt::Display) -> Error {
-    error!(InvalidModel, "the compiled model is damaged: {part} fails its checksum")
+fn damaged(part: impl fmt::Display) -> Error {
+    error!(
+        InvalidModel,
+        "the compiled model is damaged, or changed while it was read: {part} fails its checksum"
+    )
 }

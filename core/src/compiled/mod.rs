@@ -30,6 +30,8 @@ const ENTRY_BYTES: usize = 36;
 const CHECKSUM_BYTES: usize = 16;
 /// Every section starts at a multiple of this.
 const SECTION_ALIGNMENT: usize = 256;
+/// A bound on the heap that the bookkeeping of a section takes, apart from a long name.
+const SECTION_BYTES: usize = 512;
 
 /// The name of the section that holds the ONNX model.
 const GRAPH: &str = "graph";

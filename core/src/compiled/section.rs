@@ -3,58 +3,42 @@
 use alloc::sync::Arc;
 use core::{
     ops::Range,
-    sync::atomic::{AtomicU8, Ordering::Relaxed},
+    sync::atomic::{
+        AtomicBool,
+        Ordering::{Acquire, Relaxed, Release},
+    },
 };
 
 use crate::{
-    Result,
-    tensor::{Bytes, Storage, digest},
+    Interrupt, Result,
+    tensor::{Bytes, Storage},
 };
-
-const UNREAD: u8 = 0;
-const SOUND: u8 = 1;
-const DAMAGED: u8 = 2;
 
 #[derive(Debug)]
 pub(super) struct Section {
-    pub offset: usize,
     bytes: Bytes,
     checksum: u128,
-    state: AtomicU8,
+    is_checked: AtomicBool,
+    /// Shared with the directory, which learns of damage after the section has gone.
+    is_damaged: Arc<AtomicBool>,
 }
 
 impl Section {
-    pub fn new(offset: usize, bytes: Bytes, checksum: u128) -> Arc<Self> {
-        Arc::new(Self { offset, bytes, checksum, state: UNREAD.into() })
+    pub fn new(bytes: Bytes, checksum: u128, is_damaged: Arc<AtomicBool>) -> Arc<Self> {
+        Arc::new(Self { bytes, checksum, is_checked: false.into(), is_damaged })
     }
 
-    /// Reads the section, unless that has been done. Threads that race come to the same verdict.
-    pub fn is_sound(&self) -> bool {
-        if self.state.load(Relaxed) == UNREAD {
-            let state = if digest(&self.bytes) == self.checksum { SOUND } else { DAMAGED };
-            self.state.store(state, Relaxed);
-        }
-        !self.was_found_damaged()
-    }
-
-    /// The same section, unread, in the bytes that `fetch` gives for its range and its old bytes.
-    pub fn relocated(
-        &self,
-        fetch: impl FnOnce(Range<usize>, &Bytes) -> Result<Bytes>,
-    ) -> Result<Arc<Self>> {
-        let bytes = fetch(self.offset..self.offset + self.bytes.len(), &self.bytes)?;
-        Ok(Self::new(self.offset, bytes, self.checksum))
-    }
-
-    pub fn was_found_damaged(&self) -> bool {
-        self.state.load(Relaxed) == DAMAGED
+    /// Takes the bytes into memory, and leaves checking them to whoever uses them.
+    pub fn preload(&self, interrupt: &Interrupt) -> Result<()> {
+        self.bytes.load(interrupt)
     }
 }
 
 /// Nothing gets at the bytes without their being checked, and what nobody looks at stays on disk.
 impl Storage for Arc<Section> {
     fn bytes(&self) -> &[u8] {
-        self.is_sound();
+        // Only an interrupt fails a load.
+        let _ = self.load(&Interrupt::default());
         &self.bytes
     }
 
@@ -68,5 +52,17 @@ impl Storage for Arc<Section> {
 
     fn release(&self, range: Range<usize>) {
         self.bytes.slice(range).iter().for_each(Bytes::release);
+    }
+
+    /// Threads that race come to the same verdict.
+    fn load(&self, interrupt: &Interrupt) -> Result<()> {
+        if !self.is_checked.load(Acquire) {
+            self.preload(interrupt)?;
+            if self.bytes.digest_until(interrupt)? != self.checksum {
+                self.is_damaged.store(true, Relaxed);
+            }
+            self.is_checked.store(true, Release);
+        }
+        Ok(())
     }
 }

@@ -8,6 +8,7 @@ mod allowance;
 mod builder;
 mod control;
 mod evaluate;
+mod size;
 mod symbolic;
 mod var;
 

@@ -70,6 +70,11 @@ unsafe impl RegionSource for HeapSource {
         if block.is_null() {
             return Ok(None);
         }
+        if crate::heap::ensure_room(0).is_err() {
+            // SAFETY: the block has just been allocated with this layout.
+            unsafe { dealloc(block, layout) };
+            return Ok(None);
+        }
         let skipped = ALIGNMENT - 1 - block.addr() % ALIGNMENT;
         // SAFETY: `skipped` is within the padding.
         unsafe { block.add(skipped).write(skipped as u8) };

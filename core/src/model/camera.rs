@@ -67,7 +67,7 @@ impl Model {
             letterbox: camera.letterbox,
         };
 
-        let mut model = self.clone();
+        let mut model = self.try_clone()?;
         let builder = Builder::continuing(core::mem::take(&mut model.graph.values));
         builder.set_origin(ORIGIN.into());
         let frame_sizes: &[_] =

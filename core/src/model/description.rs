@@ -6,9 +6,10 @@ use hashbrown::HashSet;
 
 use super::{Extent, Port, Role, Signature};
 use crate::{
-    Limits, Result,
+    Interrupt, Limits, LoadOptions, Result, heap,
     onnx::{self, Dim, ExternalData, Type, ValueInfo},
-    operators,
+    operators::Usage,
+    signature::text_bytes,
     tensor::{Bytes, DType, MAX_RANK},
 };
 
@@ -29,7 +30,7 @@ pub struct Description {
     pub operators: Vec<(String, usize)>,
     /// The inputs and outputs that the file declares with a known type.
     pub declared: Signature,
-    /// The operators, inputs and outputs that keep the model from loading.
+    /// The operator sets, operators, inputs and outputs that keep the model from loading.
     pub unsupported: Vec<String>,
 }
 
@@ -53,10 +54,34 @@ pub struct Identity {
 impl Description {
     /// Describes any well-formed ONNX file.
     pub fn read(bytes: &Bytes, external: &mut dyn ExternalData, limits: &Limits) -> Result<Self> {
-        Ok(Self::of(&onnx::read_model_within(bytes, external, limits)?))
+        Self::read_with(bytes, external, &LoadOptions::new(limits, &Interrupt::default()))
     }
 
-    pub(super) fn of(file: &onnx::Model) -> Self {
+    /// As [`Self::read`], under `options`.
+    pub fn read_with(
+        bytes: &Bytes,
+        external: &mut dyn ExternalData,
+        options: &LoadOptions,
+    ) -> Result<Self> {
+        Self::of(&onnx::read_model_with(bytes, external, options)?, options)
+    }
+
+    /// A bound on the heap that a copy takes.
+    pub fn heap_bytes(&self) -> usize {
+        let Identity {
+            producer_name, domain, documentation, graph_name, graph_documentation, ..
+        } = &self.identity;
+        let texts =
+            [&self.producer, producer_name, domain, documentation, graph_name, graph_documentation]
+                .into_iter()
+                .chain(self.opsets.iter().map(|(domain, _)| domain))
+                .chain(self.metadata.iter().flat_map(|(key, value)| [key, value]))
+                .chain(self.operators.iter().map(|(name, _)| name));
+        texts.map(|text| text_bytes(text)).sum::<usize>() + self.declared.heap_bytes()
+    }
+
+    pub(super) fn of(file: &onnx::Model, options: &LoadOptions) -> Result<Self> {
+        heap::ensure_room(bytes_to_describe(file))?;
         let mut description = Self {
             producer: format!("{} {}", file.producer, file.producer_version).trim().into(),
             identity: Identity {
@@ -75,10 +100,6 @@ impl Description {
                 .collect(),
             ..Self::default()
         };
-        for (name, usage) in operators::census(file) {
-            description.unsupported.extend((!usage.is_supported).then(|| name.clone()));
-            description.operators.push((name, usage.count));
-        }
         let graph = &file.graph;
         let mut weights: HashSet<&str> = graph.initializers.iter().map(|&(name, _)| name).collect();
         weights.extend(graph.unsupported_initializers.iter().map(|&(name, _)| name));
@@ -94,8 +115,57 @@ impl Description {
             .declared
             .outputs
             .extend(graph.outputs.iter().flat_map(declared_ports).flatten());
-        description
+        description.add_usage(Usage::of(file, options.interrupt)?, options);
+        Ok(description)
     }
+
+    fn add_usage(&mut self, Usage { operators, newer_opsets }: Usage, options: &LoadOptions) {
+        let mut unsupported = Vec::new();
+        for (domain, version, newest) in
+            newer_opsets.into_iter().filter(|_| !options.allow_newer_opsets)
+        {
+            let domain = if domain.is_empty() { "ai.onnx" } else { domain };
+            unsupported.push(format!(
+                "opset {version} of {domain} (the newest known is {newest}; \
+                 `allow_newer_opsets=1` tries anyway)"
+            ));
+        }
+        for ([domain, name], (count, is_supported)) in operators {
+            let name = if domain.is_empty() { name.into() } else { [domain, name].join(".") };
+            unsupported.extend((!is_supported).then(|| name.clone()));
+            self.operators.push((name, count));
+        }
+        self.unsupported.splice(..0, unsupported);
+    }
+}
+
+/// A bound on the heap that describing `file` takes, apart from its operators.
+fn bytes_to_describe(file: &onnx::Model) -> usize {
+    let graph = &file.graph;
+    let texts = [file.domain, file.documentation, graph.name, graph.documentation]
+        .into_iter()
+        .chain([[file.producer, file.producer_version]; 4].into_iter().flatten())
+        .chain(file.opsets.iter().map(|&(domain, _)| domain))
+        .chain(file.metadata.iter().flat_map(|&(key, value)| [key, value]));
+    let ports = graph.inputs.iter().chain(&graph.outputs).map(declared_bytes);
+    let weights = graph.initializers.len() + graph.unsupported_initializers.len();
+    texts.map(text_bytes).chain(ports).sum::<usize>() + weights * 4 * size_of::<&str>()
+}
+
+/// A bound on the heap that making the ports of a declared value takes.
+pub(super) fn declared_bytes(info: &ValueInfo) -> usize {
+    let (mut declared, mut copies) = (info.value_type.as_ref(), 1);
+    while let Some(Type::Sequence(content) | Type::Optional(content)) = declared {
+        (declared, copies) = (Some(&**content), 8);
+    }
+    let dims = match declared {
+        Some(Type::Tensor { dims: Some(dims), .. }) => &dims[..],
+        _ => &[],
+    };
+    let names = dims.iter().map(|dim| if let Dim::Named(name) = *dim { name } else { "" });
+    // The list of ports doubles as it grows, and an unsupported one is named in a message.
+    copies
+        * (3 * size_of::<Port>() + 3 * text_bytes(info.name) + names.map(text_bytes).sum::<usize>())
 }
 
 /// The ports of a declared value, or else what the value is.

@@ -10,16 +10,18 @@ mod precision;
 use alloc::format;
 
 pub use camera::Camera;
+use description::declared_bytes;
 pub use description::{Description, Identity};
 pub use precision::Layer;
 
 use crate::{
-    Limits, Result, ensure,
+    Interrupt, Limits, LoadOptions, Result, ensure,
     facts::Fact,
     graph::{Graph, Value},
+    heap,
     onnx::{self, ExternalData},
     operators,
-    tensor::Bytes,
+    tensor::{Bytes, MAX_RANK},
 };
 pub use crate::{
     passes::precision::{ByteFormat, Half, Precision, Target},
@@ -49,16 +51,32 @@ impl Model {
         external: &mut dyn ExternalData,
         limits: &Limits,
     ) -> Result<Self> {
-        Self::lower(&onnx::read_model_within(bytes, external, limits)?, limits)
+        Self::load_with(bytes, external, &LoadOptions::new(limits, &Interrupt::default()))
+    }
+
+    /// As [`Self::load`], under other options than the default ones.
+    pub fn load_with(
+        bytes: &Bytes,
+        external: &mut dyn ExternalData,
+        options: &LoadOptions,
+    ) -> Result<Self> {
+        Self::lower(&onnx::read_model_with(bytes, external, options)?, options)
     }
 
     /// Lowers a file that has been read.
     pub fn from_onnx(file: &onnx::Model) -> Result<Self> {
-        Self::lower(file, &Limits::default())
+        Self::lower(file, &LoadOptions::new(&Limits::default(), &Interrupt::default()))
     }
 
-    fn lower(file: &onnx::Model, limits: &Limits) -> Result<Self> {
-        let description = Description::of(file);
+    /// A copy that shares the weights, unless the heap has no room for one.
+    pub fn try_clone(&self) -> Result<Self> {
+        let Self { signature, graph, description } = self;
+        heap::ensure_room(signature.heap_bytes() + graph.heap_bytes() + description.heap_bytes())?;
+        Ok(self.clone())
+    }
+
+    fn lower(file: &onnx::Model, options: &LoadOptions) -> Result<Self> {
+        let description = Description::of(file, options)?;
         let unsupported = &description.unsupported;
         ensure!(
             unsupported.is_empty(),
@@ -67,8 +85,12 @@ impl Model {
             unsupported.join(", ")
         );
         ensure!(!file.graph.outputs.is_empty(), InvalidModel, "the model has no outputs");
+        heap::ensure_room(description.declared.heap_bytes())?;
         let inputs = description.declared.inputs.clone();
-        let (graph, parts) = operators::lower_model(file, &inputs, limits)?;
+        let (graph, parts) = operators::lower_model(file, &inputs, &options.limits)?;
+        let port_bytes =
+            |&(declared, _): &_| declared_bytes(declared) + size_of::<[Extent; MAX_RANK]>();
+        heap::ensure_room(parts.iter().map(port_bytes).sum())?;
         let outputs = (parts.into_iter().zip(&graph.root.outputs))
             .map(|((declared, role), &value)| {
                 output_port(declared, &graph.values[value]).part(role)

@@ -29,6 +29,10 @@ pub struct Model<'a> {
     pub functions: Vec<Function<'a>>,
     /// The size of the file and of its external data.
     pub file_bytes: usize,
+    /// How many fields its graphs, functions and nodes have, which bounds the names in it.
+    pub field_count: usize,
+    /// How deep its subgraphs lie within one another.
+    pub nesting: usize,
 }
 
 /// The main graph, or the body of a control-flow node.

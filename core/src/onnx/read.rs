@@ -5,27 +5,31 @@ use alloc::vec::Vec;
 use super::{
     Attribute, ExternalData, Function, Graph, Model, Node,
     foreign::ensure_model,
-    tensor::{Decoded, TensorReader},
+    tensor::TensorReader,
     types::{value_info, value_type},
     wire::{Encoding, Message, Value, entry, push},
 };
-use crate::{Limits, Result, bail, ensure, tensor::Bytes};
+use crate::{Interrupt, Limits, LoadOptions, Result, bail, ensure, tensor::Bytes};
+
+/// The rough cycles of reading a field, and a number of a list.
+const FIELD_CYCLES: usize = 200;
+pub(super) const NUMBER_CYCLES: usize = 20;
 
 /// How many graphs and types enclose a message. Bounds the reader's recursion.
 #[derive(Clone, Copy)]
 pub(super) struct Depth<'l> {
     levels: usize,
-    limits: &'l Limits,
+    pub options: &'l LoadOptions<'l>,
 }
 
 impl<'l> Depth<'l> {
-    pub fn outermost(limits: &'l Limits) -> Self {
-        Self { levels: 0, limits }
+    pub fn outermost(options: &'l LoadOptions<'l>) -> Self {
+        Self { levels: 0, options }
     }
 
     pub fn deeper(self) -> Result<Self> {
         let levels = self.levels + 1;
-        self.limits.check_nesting(levels).map(|()| Self { levels, ..self })
+        self.options.check_nesting(levels).map(|()| Self { levels, ..self })
     }
 }
 
@@ -41,22 +45,43 @@ pub fn read_model_within<'a>(
     external: &mut dyn ExternalData,
     limits: &Limits,
 ) -> Result<Model<'a>> {
-    ensure_model(bytes)?;
-    let mut reader = Reader { tensors: TensorReader::new(bytes, external, limits), nodes: 0 };
-    let model = reader.model(Message(bytes), Depth::outermost(limits))?;
-    Ok(Model { file_bytes: reader.tensors.file_bytes, ..model })
+    read_model_with(bytes, external, &LoadOptions::new(limits, &Interrupt::default()))
 }
 
+/// As [`read_model`], under other options than the default ones.
+pub fn read_model_with<'a>(
+    bytes: &'a Bytes,
+    external: &mut dyn ExternalData,
+    options: &LoadOptions,
+) -> Result<Model<'a>> {
+    ensure_model(bytes)?;
+    let tensors = TensorReader::new(bytes, external, options);
+    let mut reader = Reader { tensors, nodes: 0, field_count: 0, nesting: 0 };
+    let model = reader.model(Message(bytes), Depth::outermost(options))?;
+    let Reader { tensors, field_count, nesting, .. } = reader;
+    Ok(Model { file_bytes: tensors.file_bytes, field_count, nesting, ..model })
+}
+
+/// Graphs, nodes and attributes recurse, so all else that they do is kept out of their frames.
 struct Reader<'a, 'e> {
     tensors: TensorReader<'a, 'e>,
     /// How many have been read.
     nodes: usize,
+    field_count: usize,
+    nesting: usize,
 }
 
 impl<'a> Reader<'a, '_> {
+    fn next_field(&mut self, message: &mut Message<'a>) -> Result<Option<(u32, Value<'a>)>> {
+        self.tensors.options.interrupt.spend(FIELD_CYCLES)?;
+        let field = message.next_field()?;
+        self.field_count += usize::from(field.is_some());
+        Ok(field)
+    }
+
     fn model(&mut self, mut message: Message<'a>, depth: Depth) -> Result<Model<'a>> {
         let mut model = Model::default();
-        while let Some((field, value)) = message.next_field()? {
+        while let Some((field, value)) = self.next_field(&mut message)? {
             match field {
                 1 => model.ir_version = value.int()?,
                 2 => model.producer = value.remark()?,
@@ -84,25 +109,38 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn graph(&mut self, mut message: Message<'a>, depth: Depth) -> Result<Graph<'a>> {
+        self.nesting = self.nesting.max(depth.levels);
         let mut graph = Graph::default();
-        while let Some((field, value)) = message.next_field()? {
+        while let Some((field, value)) = self.next_field(&mut message)? {
             match field {
                 1 => push(&mut graph.nodes, self.node(value.message()?, depth)?)?,
                 2 => graph.name = value.remark()?,
-                5 => add_initializer(&mut graph, self.tensors.dense(value.message()?)?)?,
+                5 | 15 => self.initializer(&mut graph, field == 15, value.message()?)?,
                 10 => graph.documentation = value.remark()?,
                 11 => push(&mut graph.inputs, value_info(value.message()?, depth)?)?,
                 12 => push(&mut graph.outputs, value_info(value.message()?, depth)?)?,
-                15 => add_initializer(&mut graph, self.tensors.sparse(value.message()?)?)?,
                 _ => {}
             }
         }
         Ok(graph)
     }
 
+    #[inline(never)]
+    fn initializer(
+        &mut self,
+        graph: &mut Graph<'a>,
+        is_sparse: bool,
+        tensor: Message<'a>,
+    ) -> Result<()> {
+        match if is_sparse { self.tensors.sparse(tensor) } else { self.tensors.dense(tensor) }? {
+            (name, Ok(tensor)) => push(&mut graph.initializers, (name, tensor)),
+            (name, Err(what)) => push(&mut graph.unsupported_initializers, (name, what)),
+        }
+    }
+
     fn function(&mut self, mut message: Message<'a>, depth: Depth) -> Result<Function<'a>> {
         let mut function = Function::default();
-        while let Some((field, value)) = message.next_field()? {
+        while let Some((field, value)) = self.next_field(&mut message)? {
             match field {
                 1 => function.name = value.name()?,
                 4 => push(&mut function.inputs, value.name()?)?,
@@ -120,9 +158,9 @@ impl<'a> Reader<'a, '_> {
 
     fn node(&mut self, mut message: Message<'a>, depth: Depth) -> Result<Node<'a>> {
         self.nodes += 1;
-        depth.limits.check_nodes(self.nodes)?;
+        depth.options.limits.check_nodes(self.nodes)?;
         let mut node = Node::default();
-        while let Some((field, value)) = message.next_field()? {
+        while let Some((field, value)) = self.next_field(&mut message)? {
             match field {
                 1 => push(&mut node.inputs, value.name()?)?,
                 2 => push(&mut node.outputs, value.name()?)?,
@@ -142,7 +180,9 @@ impl<'a> Reader<'a, '_> {
             }
         }
         // Most nodes have one or two, and each is large.
-        node.attributes.shrink_to_fit();
+        if node.attributes.len() < 8 {
+            node.attributes.shrink_to_fit();
+        }
         Ok(node)
     }
 
@@ -155,8 +195,9 @@ impl<'a> Reader<'a, '_> {
         let (mut name, mut reference, mut declared, mut found) = ("", "", UNDEFINED, UNDEFINED);
         let (mut float, mut int, mut text) = (0.0, 0, &[][..]);
         let (mut floats, mut ints, mut texts) = (Vec::new(), Vec::new(), Vec::new());
-        let mut nested = Message::default();
+        let (mut nested, interrupt) = (Message::default(), depth.options.interrupt);
         while let Some((field, value)) = message.next_field()? {
+            interrupt.spend(FIELD_CYCLES)?;
             match field {
                 1 => name = value.name()?,
                 2 => float = value.float()?,
@@ -164,9 +205,13 @@ impl<'a> Reader<'a, '_> {
                 4 => text = value.bytes()?,
                 5 | 6 | 14 | 22 => nested = value.message()?,
                 7 => value.for_each_number(Encoding::Fixed32, |bits| {
+                    interrupt.spend(NUMBER_CYCLES)?;
                     push(&mut floats, f32::from_bits(bits as u32))
                 })?,
-                8 => value.for_each_number(Encoding::Varint, |n| push(&mut ints, n as i64))?,
+                8 => value.for_each_number(Encoding::Varint, |number| {
+                    interrupt.spend(NUMBER_CYCLES)?;
+                    push(&mut ints, number as i64)
+                })?,
                 9 => push(&mut texts, value.bytes()?)?,
                 20 => declared = value.int()?,
                 21 => reference = value.name()?,
@@ -174,16 +219,14 @@ impl<'a> Reader<'a, '_> {
             }
             found = kind::of_field(field).unwrap_or(found);
         }
-        let tensor =
-            |decoded: Decoded| decoded.map_or_else(Attribute::Unsupported, Attribute::Tensor);
         // Old files declare no kind, and some writers leave out a value that is zero or empty.
         let attribute = match if declared == UNDEFINED { found } else { declared } {
             _ if !reference.is_empty() => Attribute::Reference(reference),
             FLOAT => Attribute::Float(float),
             INT => Attribute::Int(int),
             STRING => Attribute::Text(text),
-            TENSOR => tensor(self.tensors.dense(nested)?.1),
-            SPARSE_TENSOR => tensor(self.tensors.sparse(nested)?.1),
+            TENSOR => return self.tensor_attribute(name, false, nested),
+            SPARSE_TENSOR => return self.tensor_attribute(name, true, nested),
             GRAPH => Attribute::Graph(self.graph(nested, depth.deeper()?)?),
             TYPE => match value_type(nested, depth)? {
                 Some(declared) => Attribute::Type(declared),
@@ -198,6 +241,17 @@ impl<'a> Reader<'a, '_> {
             _ => Attribute::Unsupported("an attribute of an unknown kind"),
         };
         Ok((name, attribute))
+    }
+
+    #[inline(never)]
+    fn tensor_attribute(
+        &mut self,
+        name: &'a str,
+        is_sparse: bool,
+        tensor: Message<'a>,
+    ) -> Result<(&'a str, Attribute<'a>)> {
+        let read = if is_sparse { self.tensors.sparse(tensor) } else { self.tensors.dense(tensor) };
+        Ok((name, read?.1.map_or_else(Attribute::Unsupported, Attribute::Tensor)))
     }
 }
 
@@ -227,13 +281,6 @@ pub(super) mod kind {
             23 => Some(SPARSE_TENSORS),
             _ => None,
         }
-    }
-}
-
-fn add_initializer<'a>(graph: &mut Graph<'a>, (name, decoded): (&'a str, Decoded)) -> Result<()> {
-    match decoded {
-        Ok(tensor) => push(&mut graph.initializers, (name, tensor)),
-        Err(what) => push(&mut graph.unsupported_initializers, (name, what)),
     }
 }
 

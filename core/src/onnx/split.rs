@@ -8,21 +8,25 @@ use super::{
     tensor::TensorReader,
     wire::{DELIMITED, Message, put_varint},
 };
-use crate::{Limits, Result, tensor::Bytes};
+use crate::{LoadOptions, Result, heap, tensor::Bytes};
 
 /// The fields of a `TensorProto` that hold its elements, or say where they are.
 const DATA_FIELDS: [u32; 8] = [4, 5, 7, 9, 10, 11, 13, 14];
+/// The most bytes of a field's key and length.
+const LONGEST_HEADER: usize = 20;
+/// The rough cycles of copying a message that holds no others.
+const MESSAGE_CYCLES: usize = 1_000;
 
 /// The model in `file` with its large and its external tensors given to `place`, which returns the
 /// location under which it keeps each. They are laid out as `raw_data` is.
 pub fn move_tensors_out(
     file: &Bytes,
     external: &mut dyn ExternalData,
-    place: &mut dyn FnMut(Bytes) -> String,
+    options: &LoadOptions,
+    place: &mut dyn FnMut(Bytes) -> Result<String>,
 ) -> Result<Vec<u8>> {
-    let limits = &Limits::WIDEST;
-    let mut splitter = Splitter { tensors: TensorReader::new(file, external, limits), place };
-    splitter.rewrite(Holder::Model, Message(file), Depth::outermost(limits))
+    let mut splitter = Splitter { tensors: TensorReader::new(file, external, options), place };
+    splitter.rewrite(Holder::Model, Message(file), Depth::outermost(options))
 }
 
 /// The messages in which a tensor can be.
@@ -54,11 +58,12 @@ impl Holder {
 
 struct Splitter<'a, 'e, 'p> {
     tensors: TensorReader<'a, 'e>,
-    place: &'p mut dyn FnMut(Bytes) -> String,
+    place: &'p mut dyn FnMut(Bytes) -> Result<String>,
 }
 
 impl<'a> Splitter<'a, '_, '_> {
     fn rewrite(&mut self, holder: Holder, message: Message<'a>, depth: Depth) -> Result<Vec<u8>> {
+        depth.options.interrupt.spend(MESSAGE_CYCLES)?;
         let moved = if holder == Holder::Tensor { self.tensors.movable(message)? } else { None };
         let (mut written, mut rest) = (Vec::new(), message);
         while let (before, Some((field, value))) = (rest.0, rest.next_field()?) {
@@ -66,17 +71,21 @@ impl<'a> Splitter<'a, '_, '_> {
                 Some(inner) => {
                     let is_nested = (holder, inner) == (Holder::Attribute, Holder::Graph);
                     let depth = if is_nested { depth.deeper()? } else { depth };
-                    put_field(&mut written, field, &self.rewrite(inner, value.message()?, depth)?);
+                    put_field(&mut written, field, &self.rewrite(inner, value.message()?, depth)?)?;
                 }
                 None if moved.is_some() && DATA_FIELDS.contains(&field) => {}
-                None => written.extend(&before[..before.len() - rest.0.len()]),
+                None => {
+                    let whole_field = &before[..before.len() - rest.0.len()];
+                    heap::reserve(&mut written, whole_field.len())?;
+                    written.extend(whole_field);
+                }
             }
         }
         if let Some(elements) = moved {
             let mut entry = Vec::new();
-            put_field(&mut entry, 1, b"location");
-            put_field(&mut entry, 2, (self.place)(elements).as_bytes());
-            put_field(&mut written, 13, &entry);
+            put_field(&mut entry, 1, b"location")?;
+            put_field(&mut entry, 2, (self.place)(elements)?.as_bytes())?;
+            put_field(&mut written, 13, &entry)?;
             // `data_location` is `EXTERNAL`.
             written.extend([14 << 3, 1]);
         }
@@ -84,8 +93,10 @@ impl<'a> Splitter<'a, '_, '_> {
     }
 }
 
-fn put_field(message: &mut Vec<u8>, field: u32, contents: &[u8]) {
+fn put_field(message: &mut Vec<u8>, field: u32, contents: &[u8]) -> Result<()> {
+    heap::reserve(message, LONGEST_HEADER + contents.len())?;
     put_varint(message, u64::from(field) << 3 | DELIMITED);
     put_varint(message, contents.len() as u64);
     message.extend(contents);
+    Ok(())
 }

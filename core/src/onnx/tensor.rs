@@ -3,11 +3,12 @@
 use alloc::{collections::BTreeMap, vec::Vec};
 
 use super::{
+    read::NUMBER_CYCLES,
     types::classify,
     wire::{Encoding, Message, Value, entry, push},
 };
 use crate::{
-    Limits, Result, bail, ensure, error,
+    LoadOptions, Result, bail, ensure, error, heap,
     tensor::{Bytes, DType, Shape, Tensor, per_axis, zeroed_bytes},
 };
 
@@ -46,7 +47,7 @@ pub(super) struct TensorReader<'a, 'e> {
     file: &'a Bytes,
     external: &'e mut dyn ExternalData,
     opened: BTreeMap<&'a str, Bytes>,
-    limits: Limits,
+    pub options: &'e LoadOptions<'e>,
     /// The size of the file, and of those that have been opened.
     pub file_bytes: usize,
     allocated: usize,
@@ -67,9 +68,19 @@ struct Header<'a> {
 }
 
 impl<'a, 'e> TensorReader<'a, 'e> {
-    pub fn new(file: &'a Bytes, external: &'e mut dyn ExternalData, limits: &Limits) -> Self {
-        let (opened, limits) = (BTreeMap::new(), *limits);
-        Self { file, external, opened, limits, file_bytes: file.len(), allocated: 0 }
+    pub fn new(
+        file: &'a Bytes,
+        external: &'e mut dyn ExternalData,
+        options: &'e LoadOptions<'e>,
+    ) -> Self {
+        Self {
+            file,
+            external,
+            opened: BTreeMap::new(),
+            options,
+            file_bytes: file.len(),
+            allocated: 0,
+        }
     }
 
     /// The name and the contents of a `TensorProto`.
@@ -109,6 +120,7 @@ impl<'a, 'e> TensorReader<'a, 'e> {
     }
 
     /// What `raw_data` would hold for a `TensorProto`, if it is external or large.
+    #[inline(never)]
     pub fn movable(&mut self, message: Message<'a>) -> Result<Option<Bytes>> {
         let header = Header::read(message)?;
         let (Ok(dtype), false) = (classify(header.code), header.is_segment) else {
@@ -129,6 +141,7 @@ impl<'a, 'e> TensorReader<'a, 'e> {
     }
 
     fn stored(&mut self, dtype: DType, header: &Header<'a>, all: Message<'a>) -> Result<Bytes> {
+        heap::ensure_room(0)?;
         let shape = shape(&header.dims)?;
         let length = stored_length(dtype, shape.count());
         let stored = if header.is_external && length > 0 {
@@ -144,7 +157,8 @@ impl<'a, 'e> TensorReader<'a, 'e> {
             "{dtype} of shape {shape} takes {length} bytes, but the file has {}",
             stored.len()
         );
-        Ok(stored)
+        // So each weight's memory can go once it is packed, whatever becomes of its neighbours.
+        stored.detached()
     }
 
     fn external_bytes(&mut self, header: &Header<'a>, needed: usize) -> Result<Bytes> {
@@ -195,11 +209,12 @@ impl<'a, 'e> TensorReader<'a, 'e> {
         if let ([Value::Delimited(packed)], DType::F32 | DType::F64) = (&*runs, dtype) {
             return Ok(self.share(packed));
         }
+        let interrupt = self.options.interrupt;
         let for_each = |visit: &mut dyn FnMut(u64)| {
             runs.iter().try_for_each(|run| {
                 run.for_each_number(encoding, |number| {
                     visit(number);
-                    Ok(())
+                    interrupt.spend(NUMBER_CYCLES)
                 })
             })
         };
@@ -219,6 +234,7 @@ impl<'a, 'e> TensorReader<'a, 'e> {
         let (mut bytes, bits) = (self.allocate(count)?, dtype.bits() as usize);
         let (spare, is_signed) = (8 - bits, dtype.is_signed_integer());
         for (elements, byte) in bytes.chunks_mut(8 / bits).zip(packed.iter()) {
+            self.options.interrupt.spend(NUMBER_CYCLES)?;
             for (index, element) in elements.iter_mut().enumerate() {
                 let top = byte << (spare - index * bits);
                 *element = if is_signed { (top as i8 >> spare) as u8 } else { top >> spare };
@@ -249,6 +265,7 @@ impl<'a, 'e> TensorReader<'a, 'e> {
                 }
             };
             for (row, value) in values.bytes().chunks_exact(size).enumerate() {
+                self.options.interrupt.spend(NUMBER_CYCLES * bounds.len())?;
                 let mut position = 0;
                 for (axis, &bound) in bounds.iter().enumerate() {
                     let index = indices.at(row * bounds.len() + axis).to_i64();
@@ -271,7 +288,7 @@ impl<'a, 'e> TensorReader<'a, 'e> {
     fn allocate(&mut self, length: usize) -> Result<Vec<u8>> {
         self.allocated = self.allocated.saturating_add(length);
         let accounted_for = self.file_bytes.saturating_mul(MAX_ELEMENT_SIZE);
-        self.limits.check_unpacked("it", self.allocated.saturating_sub(accounted_for))?;
+        self.options.limits.check_unpacked("it", self.allocated.saturating_sub(accounted_for))?;
         zeroed_bytes(length)
     }
 }

@@ -8,7 +8,7 @@ use super::{
     wire::{Message, push},
 };
 use crate::{
-    Limits, Result, bail, error,
+    Interrupt, Limits, LoadOptions, Result, bail, error,
     tensor::{Bytes, Tensor},
 };
 
@@ -24,23 +24,34 @@ pub enum Present {
 
 /// Decodes a `TensorProto`, aligned to its element type.
 pub fn read_tensor(bytes: &Bytes) -> Result<(String, Tensor)> {
-    let (name, tensor) = tensor(
-        &mut TensorReader::new(bytes, &mut NoExternalData, &Limits::default()),
-        Message(bytes),
-    )?;
+    let (name, tensor) = decode(bytes, tensor)?;
     Ok((name, tensor.to_aligned()?))
 }
 
 /// Decodes a `SequenceProto` of tensors.
 pub fn read_sequence(bytes: &Bytes) -> Result<(String, Vec<Tensor>)> {
-    sequence(&mut TensorReader::new(bytes, &mut NoExternalData, &Limits::default()), Message(bytes))
+    decode(bytes, sequence)
 }
 
 /// Decodes an `OptionalProto` of a tensor or of a sequence of tensors.
 pub fn read_optional(bytes: &Bytes) -> Result<(String, Option<Present>)> {
-    let mut external = NoExternalData;
-    let reader = &mut TensorReader::new(bytes, &mut external, &Limits::default());
-    let (mut message, mut name, mut present) = (Message(bytes), "", None);
+    decode(bytes, optional)
+}
+
+fn decode<'a, T>(
+    bytes: &'a Bytes,
+    read: fn(&mut TensorReader<'a, '_>, Message<'a>) -> Result<T>,
+) -> Result<T> {
+    let interrupt = Interrupt::default();
+    let options = LoadOptions::new(&Limits::default(), &interrupt);
+    read(&mut TensorReader::new(bytes, &mut NoExternalData, &options), Message(bytes))
+}
+
+fn optional<'a>(
+    reader: &mut TensorReader<'a, '_>,
+    mut message: Message<'a>,
+) -> Result<(String, Option<Present>)> {
+    let (mut name, mut present) = ("", None);
     while let Some((field, value)) = message.next_field()? {
         match field {
             1 => name = value.name()?,

@@ -7,7 +7,7 @@ use super::{
     read::Depth,
     wire::{Message, push},
 };
-use crate::{Result, ensure, error, tensor::DType};
+use crate::{Result, ensure, error, heap, tensor::DType};
 
 /// The number that ONNX's `TensorProto.DataType` gives to `dtype`.
 pub const fn dtype_code(dtype: DType) -> i32 {
@@ -62,6 +62,7 @@ pub(super) fn classify(code: i64) -> Result<DType, &'static str> {
     })
 }
 
+#[inline(never)]
 pub(super) fn value_info<'a>(mut message: Message<'a>, depth: Depth) -> Result<ValueInfo<'a>> {
     let mut info = ValueInfo::default();
     while let Some((field, value)) = message.next_field()? {
@@ -97,6 +98,7 @@ fn contained_type<'a>(mut container: Message<'a>, depth: Depth) -> Result<Box<Ty
             declared = value_type(value.message()?, depth)?;
         }
     }
+    heap::ensure_room(0)?;
     Ok(Box::new(declared.unwrap_or(Type::Tensor { dtype: None, dims: None })))
 }
 

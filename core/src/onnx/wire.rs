@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::str;
 
-use crate::{Error, Result, bail, ensure, error};
+use crate::{Error, Result, bail, error, heap};
 
 /// The fields of a message that have not been read yet.
 #[derive(Clone, Copy, Default)]
@@ -159,7 +159,7 @@ pub(super) fn put_varint(message: &mut Vec<u8>, mut number: u64) {
 
 /// Adds to a list whose length the file decides, and for which there may be no room.
 pub(super) fn push<T>(list: &mut Vec<T>, item: T) -> Result<()> {
-    ensure!(list.try_reserve(1).is_ok(), OutOfMemory, "the heap has no room to read the model");
+    heap::reserve(list, 1)?;
     list.push(item);
     Ok(())
 }

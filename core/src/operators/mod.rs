@@ -43,8 +43,10 @@ mod signal;
 mod state_space;
 mod table;
 mod unread;
+mod usage;
 mod walk;
 
 use op::Op;
 pub use table::{NEWEST_OPSET, OPERATORS, Operator};
-pub(crate) use walk::{census, lower_model};
+pub(crate) use usage::Usage;
+pub(crate) use walk::lower_model;

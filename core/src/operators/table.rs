@@ -15,8 +15,14 @@ use crate::{
     primitive::{Binary, Distribution, ReduceOp, Unary},
 };
 
-/// The newest version of the default domain that is known. A newer one is read as this.
+/// The newest version of the default domain that is known.
 pub const NEWEST_OPSET: i64 = 27;
+
+/// The newest version that is known of a `domain` in which Pumice has operators. All but the default
+/// one have had only their first.
+pub(super) fn newest_opset(domain: &str) -> i64 {
+    if domain.is_empty() { NEWEST_OPSET } else { 1 }
+}
 
 /// An operator that can be lowered.
 #[derive(Debug)]

@@ -1,14 +1,12 @@
 //! Visits a model's nodes, and hands each to its operator.
 
-use alloc::{collections::BTreeMap, format, rc::Rc, string::String, vec, vec::Vec};
-
-use hashbrown::HashSet;
+use alloc::{format, rc::Rc, vec::Vec};
 
 use super::{
     NEWEST_OPSET, Op, Operator, inlined,
     item::{Form, Item},
-    order::{sorted, subgraphs},
-    scope::{Functions, Scope},
+    order::sorted,
+    scope::Scope,
     unread::Reads,
 };
 use crate::{
@@ -25,39 +23,6 @@ const FOLDED_PER_BYTE: usize = 8;
 /// The same for folding that is put off. Four-bit weights are widened, shifted, scaled and
 /// rearranged there, and each form goes when the next is made.
 const FOLDED_LATE_PER_BYTE: usize = 40;
-
-/// How often a model uses an operator.
-pub(crate) struct Usage {
-    pub count: usize,
-    pub is_supported: bool,
-}
-
-/// Every operator that the main graph, its subgraphs and the functions that they call use.
-pub(crate) fn census(model: &onnx::Model) -> BTreeMap<String, Usage> {
-    let functions = Functions::of(model);
-    let (mut bodies, mut called) = (vec![&model.graph.nodes], HashSet::new());
-    let mut usages = BTreeMap::new();
-    while let Some(nodes) = bodies.pop() {
-        for node in nodes {
-            bodies.extend(subgraphs(node).map(|graph| &graph.nodes));
-            let (operator, function) = (Operator::find(node), functions.called_by(node));
-            if let (None, Some(function)) = (operator, function)
-                && called.insert(core::ptr::from_ref(function))
-            {
-                bodies.push(&function.nodes);
-            }
-            let usage = Usage { count: 0, is_supported: true };
-            let usage = usages.entry((node.domain, node.op_type)).or_insert(usage);
-            usage.count += 1;
-            usage.is_supported &= operator.is_some() || function.is_some();
-        }
-    }
-    let named = |((domain, name), usage)| match domain {
-        "" => (String::from(name), usage),
-        _ => (format!("{domain}.{name}"), usage),
-    };
-    usages.into_iter().map(named).collect()
-}
 
 /// The graph of a model whose inputs, other than weights, are `inputs`; and for each of the graph's
 /// outputs, the declared output that it is a part of, and which part.

@@ -25,6 +25,7 @@ pub use random::add_entropy;
 use crate::{
     Result, bail,
     device::{Access, Buffers, Device, ImmediateQueue, Kernel, Launch, Layouts, Queue, Step},
+    facts::Fact,
     memory::Arena,
     primitive::{Expr, Primitive},
     tensor::Layout,
@@ -53,6 +54,10 @@ impl Device for Portable {
 
     fn prepare(&self, step: &Step) -> Result<Option<Arc<dyn Kernel>>> {
         Ok(Some(kernel(step)))
+    }
+
+    fn has_lean_kernels(&self, _: &mut dyn Iterator<Item = &Fact>) -> bool {
+        false
     }
 
     fn open_queue(&self) -> Result<Box<dyn Queue>> {

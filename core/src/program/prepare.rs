@@ -1,21 +1,22 @@
 //! From a model to a program: optimise, place each node, and have the devices make kernels.
 
-use alloc::{sync::Arc, vec, vec::Vec};
-use core::sync::atomic::AtomicUsize;
+use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
+use core::{mem, sync::atomic::AtomicUsize};
 
 use hashbrown::HashMap;
 
 use super::{
-    Control, MAX_DEVICES, Placement, Program, Routine, Stage, Task, Work,
+    Control, Import, MAX_DEVICES, Placement, Program, Routine, Stage, Task, Work,
     schedule::{Scheduler, ShapeArithmetic},
     weights::WeightNeeds,
 };
 use crate::{
-    Interrupt, Limits, Result,
+    Interrupt, Limits, Result, Stack,
     device::{Device, Kernel, Step},
     ensure, error,
-    facts::Fact,
-    graph::{Block, Graph, Node, Values},
+    facts::{Contents, Fact},
+    graph::{Block, Graph, Node, Value, Values},
+    heap::{self, Headroom},
     memory::Purpose,
     model::Model,
     passes,
@@ -26,6 +27,12 @@ use crate::{
 
 /// The types as which elements of each size are copied.
 pub(super) const COPY_TYPES: [DType; 4] = [DType::U8, DType::U16, DType::U32, DType::U64];
+
+/// The rough cycles of preparing a node, apart from packing.
+const NODE_CYCLES: usize = 10_000;
+/// A bound on the heap that a kernel keeps, and that it takes for each entry of a constant's axes.
+const KERNEL_BYTES: usize = 128 * size_of::<usize>();
+const AXIS_ENTRY_BYTES: usize = 32;
 
 /// How a model is prepared.
 #[derive(Clone, Copy, Debug)]
@@ -38,11 +45,14 @@ pub struct PrepareOptions {
     pub lean: bool,
     /// What planning and running may be asked for.
     pub limits: Limits,
+    /// That of the preparing thread.
+    pub stack: Stack,
 }
 
 impl Default for PrepareOptions {
     fn default() -> Self {
-        Self { optimize: true, allow_fallback: true, lean: false, limits: Limits::default() }
+        let (limits, stack) = Default::default();
+        Self { optimize: true, allow_fallback: true, lean: false, limits, stack }
     }
 }
 
@@ -53,15 +63,18 @@ impl Program {
         devices: &[Arc<dyn Device>],
         options: &PrepareOptions,
     ) -> Result<Arc<Self>> {
-        Self::prepare_with(model, devices, options, None)
+        model.graph.check_stack(options.stack)?;
+        Self::prepare_with(model.try_clone()?, devices, options, None, &Interrupt::default())
     }
 
-    /// As [`Self::prepare`], with a `store` of what has been built before.
+    /// As [`Self::prepare`], with a `store` of what has been built before, unless `interrupt`
+    /// stops it. A weight that no copy of the model shares goes as soon as it is packed.
     pub fn prepare_with(
-        model: &Model,
+        Model { signature, mut graph, .. }: Model,
         devices: &[Arc<dyn Device>],
         options: &PrepareOptions,
         store: Option<&dyn Store>,
+        interrupt: &Interrupt,
     ) -> Result<Arc<Self>> {
         let is_usable = devices.len() <= MAX_DEVICES
             && devices.last().is_some_and(|host| host.arena().is_on_host());
@@ -73,33 +86,41 @@ impl Program {
         let budget = devices[0].arena().budget();
         let weights_before = budget.in_use(Purpose::Weights);
 
-        let mut graph = model.graph.clone();
+        graph.check_stack(options.stack)?;
         passes::run(&mut graph, options.optimize);
         let Graph { values, root } = graph;
+        let value_count = values.count();
+        heap::ensure_room(value_count * 8 * size_of::<usize>())?;
+        let mut uses = vec![0; value_count];
+        root.for_each_use(&mut |value| uses[value.index()] += 1);
         let mut preparer = Preparer {
             devices,
             options,
             store,
+            interrupt,
+            headroom: Headroom::default(),
+            uses,
             shape_arithmetic: ShapeArithmetic::find(&root, &values),
-            homes: vec![0; values.count()],
+            homes: vec![0; value_count],
             needs: WeightNeeds::default(),
             copiers: vec![Default::default(); devices.len()],
             placement: Vec::new(),
-            values: &values,
+            values,
         };
+        preparer.values.all().for_each(|value| preparer.drop_if_unused(value));
         let abandon = |_: &_| devices.iter().for_each(|device| device.abandon_preparing());
         let mut root = preparer.routine(root).inspect_err(abandon)?;
-        root.connect(values.count());
+        root.connect(value_count);
         let mut returned = HashMap::new();
         for (index, &value) in root.outputs.iter().enumerate() {
             returned.entry(value).and_modify(|port| *port = None).or_insert(Some(index));
         }
         // In this order a device has one queue open at a time, as it has in a run.
         devices.iter().try_for_each(|device| device.finish_preparing(store))?;
-        let weights = preparer.needs.fulfil(&values, devices)?;
+        let weights = preparer.needs.fulfil(devices, interrupt)?;
 
         Ok(Arc::new(Self {
-            signature: model.signature.clone(),
+            signature,
             devices: devices.to_vec(),
             root,
             returned,
@@ -108,7 +129,7 @@ impl Program {
             copiers: preparer.copiers,
             placement: preparer.placement,
             optimize: options.optimize,
-            value_count: values.count(),
+            value_count,
             limits: options.limits,
             plans_made: AtomicUsize::new(0),
         }))
@@ -119,7 +140,11 @@ struct Preparer<'a> {
     devices: &'a [Arc<dyn Device>],
     options: &'a PrepareOptions,
     store: Option<&'a dyn Store>,
-    values: &'a Values,
+    interrupt: &'a Interrupt<'a>,
+    headroom: Headroom,
+    values: Values,
+    /// How often each value is used by the nodes that are yet to be prepared.
+    uses: Vec<usize>,
     shape_arithmetic: ShapeArithmetic,
     /// The device on which each value is made.
     homes: Vec<usize>,
@@ -129,21 +154,23 @@ struct Preparer<'a> {
 }
 
 impl Preparer<'_> {
+    /// This recurses, so all that it can is kept out of its frame.
     fn routine(&mut self, block: Block) -> Result<Routine> {
-        let mut scheduler = Scheduler::default();
-        for node in block.nodes {
+        let mut scheduler = Box::<Scheduler>::default();
+        for mut node in block.nodes {
             if node.blocks.is_empty() {
-                let origin = node.origin.clone();
-                let (task, device) = self.task(node).map_err(|error| error.at(origin))?;
-                scheduler.add(task, device, self.values);
-            } else {
-                self.needs.keep_known(&node.inputs, self.values);
-                scheduler.hand_over(&node.inputs, self.values);
-                scheduler.push(Stage::Control(self.control(node)?));
+                self.add_task(node, &mut scheduler)?;
+                continue;
             }
+            self.options.stack.ensure_room(0)?;
+            self.hand_over(&node.inputs, &mut scheduler)?;
+            let mut routines = Vec::with_capacity(node.blocks.len());
+            for block in mem::take(&mut node.blocks) {
+                routines.push(self.routine(block)?);
+            }
+            self.add_control(node, routines, &mut scheduler)?;
         }
-        self.needs.keep_known(&block.outputs, self.values);
-        scheduler.hand_over(&block.outputs, self.values);
+        self.hand_over(&block.outputs, &mut scheduler)?;
         Ok(Routine {
             inputs: block.inputs,
             stages: scheduler.into_stages(),
@@ -151,10 +178,75 @@ impl Preparer<'_> {
         })
     }
 
-    fn control(&mut self, mut node: Node) -> Result<Control> {
-        let blocks = core::mem::take(&mut node.blocks);
-        let routines =
-            blocks.into_iter().map(|block| self.routine(block)).collect::<Result<_>>()?;
+    #[inline(never)]
+    fn add_task(&mut self, node: Node, scheduler: &mut Scheduler) -> Result<()> {
+        self.interrupt.spend(NODE_CYCLES)?;
+        self.make_room(&node.inputs)?;
+        self.headroom.take(size_of::<Task>() + size_of::<Placement>())?;
+        let constants = || node.inputs.iter().filter_map(|&input| self.values[input].constant());
+        let axis_entries = constants().flat_map(|tensor| tensor.shape().iter().copied());
+        let scratch_bytes = axis_entries.max().unwrap_or(0).saturating_mul(AXIS_ENTRY_BYTES);
+        // Packing may widen a byte to four, and pad it.
+        let packed_bytes = constants()
+            .map(|tensor| tensor.bytes().len().saturating_mul(64))
+            .fold(0, usize::saturating_add);
+        let is_product = matches!(node.primitive, Primitive::MatMul | Primitive::Conv(_));
+        self.headroom.take_apart(KERNEL_BYTES.saturating_add(if is_product {
+            scratch_bytes
+        } else {
+            0
+        }))?;
+
+        let origin = node.origin.clone();
+        let (task, device) = self.task(node).map_err(|error| error.at(origin))?;
+        // A stop leaves weights half packed.
+        self.interrupt.outcome()?;
+        self.headroom.note_tensors(packed_bytes)?;
+        let inputs = task.node.inputs.clone();
+        scheduler.add(task, device, &self.values);
+        self.count_off(&inputs);
+        Ok(())
+    }
+
+    /// Ends the open segment, for control flow or a caller that takes the `needed` values.
+    #[inline(never)]
+    fn hand_over(&mut self, needed: &[Value], scheduler: &mut Scheduler) -> Result<()> {
+        self.make_room(needed)?;
+        self.needs.keep_known(needed, &self.values);
+        scheduler.hand_over(needed, &self.values);
+        self.count_off(needed);
+        Ok(())
+    }
+
+    /// Makes sure of the heap for one more stage, which takes these `inputs`.
+    fn make_room(&mut self, inputs: &[Value]) -> Result<()> {
+        let constants = inputs.iter().filter(|&&input| self.values[input].constant().is_some());
+        let imports = inputs.len() * 8 * size_of::<Import>();
+        self.headroom.take(size_of::<Stage>() + imports + constants.count() * WeightNeeds::BYTES)
+    }
+
+    fn count_off(&mut self, used: &[Value]) {
+        for &value in used {
+            self.uses[value.index()] -= 1;
+            self.drop_if_unused(value);
+        }
+    }
+
+    /// Keeps a weight and its packed copy from both staying in memory. `needs` has what must stay.
+    fn drop_if_unused(&mut self, value: Value) {
+        if self.uses[value.index()] == 0 {
+            self.values[value].contents = Contents::Unknown;
+        }
+    }
+
+    #[inline(never)]
+    fn add_control(
+        &mut self,
+        node: Node,
+        routines: Vec<Routine>,
+        scheduler: &mut Scheduler,
+    ) -> Result<()> {
+        self.headroom.take(size_of::<Stage>() + node.outputs.len() * size_of::<Layout>())?;
         let empty_stack = |fact: &Fact| {
             let sizes = fact.dims.iter().flatten().skip(1).map(|dim| dim.size().unwrap_or(0));
             let sizes: PerAxis<usize> = [0].into_iter().chain(sizes).collect();
@@ -162,7 +254,8 @@ impl Preparer<'_> {
         };
         let empty_stacks =
             self.values.facts(&node.outputs).into_iter().map(empty_stack).collect::<Result<_>>()?;
-        Ok(Control { node, routines, empty_stacks })
+        scheduler.push(Stage::Control(Control { node, routines, empty_stacks }));
+        Ok(())
     }
 
     fn task(&mut self, node: Node) -> Result<(Task, usize)> {
@@ -187,7 +280,7 @@ impl Preparer<'_> {
             }
         }
         task.node.outputs.iter().for_each(|output| self.homes[output.index()] = device);
-        self.needs.note(&task, device, self.values);
+        self.needs.note(&task, device, &self.values);
         Ok((task, device))
     }
 
@@ -199,7 +292,7 @@ impl Preparer<'_> {
             outputs: &self.values.facts(&node.outputs),
             lean: self.options.lean,
             store: self.store,
-            interrupt: &Interrupt::default(),
+            interrupt: self.interrupt,
         };
         let allowed = if self.options.allow_fallback { self.devices } else { &self.devices[..1] };
         for (index, device) in allowed.iter().enumerate() {
@@ -226,7 +319,7 @@ impl Preparer<'_> {
                 outputs: facts,
                 lean: self.options.lean,
                 store: self.store,
-                interrupt: &Interrupt::default(),
+                interrupt: self.interrupt,
             };
             self.copiers[device][size_class] = self.devices[device].prepare(&step)?;
         }

@@ -1,6 +1,6 @@
 //! Decides which nodes the planner evaluates, and cuts the rest into segments.
 
-use alloc::{vec, vec::Vec};
+use alloc::{boxed::Box, vec, vec::Vec};
 
 use hashbrown::HashMap;
 
@@ -156,7 +156,7 @@ impl Scheduler {
         self.stages.push(stage);
     }
 
-    pub fn into_stages(self) -> Vec<Stage> {
+    pub fn into_stages(self: Box<Self>) -> Vec<Stage> {
         self.stages
     }
 

@@ -6,12 +6,16 @@ use hashbrown::HashMap;
 
 use super::{MAX_DEVICES, Task, Work};
 use crate::{
-    Result,
+    Interrupt, Result,
     device::{Access, Device},
     graph::{Value, Values},
+    heap,
     memory::{Allocation, Buffer, Charge, Purpose, rounded},
     tensor::{Bytes, Layout, Tensor},
 };
+
+/// How much is copied between two looks at the interrupt.
+const COPY_BYTES: usize = 4 << 20;
 
 /// What a program keeps of its constants.
 #[derive(Default)]
@@ -63,17 +67,24 @@ impl Weights {
 #[derive(Default)]
 pub(super) struct WeightNeeds(BTreeMap<Value, Need>);
 
-#[derive(Default)]
 struct Need {
+    layout: Layout,
+    /// The elements, unless all who read them have a packed copy.
+    tensor: Option<Tensor>,
     is_known: bool,
     /// For each device that reads it, whether some kernel there needs it aligned.
     aligned: [Option<bool>; MAX_DEVICES],
 }
 
 impl WeightNeeds {
+    /// A bound on the heap that noting a constant takes.
+    pub const BYTES: usize = size_of::<Need>();
+
     pub fn keep_known(&mut self, candidates: &[Value], values: &Values) {
-        for &value in candidates.iter().filter(|&&value| values[value].constant().is_some()) {
-            self.0.entry(value).or_default().is_known = true;
+        for &value in candidates {
+            let Some(tensor) = values[value].constant() else { continue };
+            let need = self.of(value, tensor);
+            (need.tensor, need.is_known) = (Some(tensor.clone()), true);
         }
     }
 
@@ -86,36 +97,39 @@ impl WeightNeeds {
             } else {
                 Access::Aligned
             };
-            let need = self.0.entry(value).or_default();
-            match access {
-                // Letting the pages go now keeps the file and its packed copy from both being resident.
-                Access::Packed => trimmed(tensor).1.release(),
-                _ => *need.aligned[device].get_or_insert(false) |= access == Access::Aligned,
+            let need = self.of(value, tensor);
+            if access == Access::Packed {
+                // Letting the pages go now keeps a mapped file and its packed copy from both being resident.
+                trimmed(tensor).1.release();
+            } else {
+                need.tensor = Some(tensor.clone());
+                *need.aligned[device].get_or_insert(false) |= access == Access::Aligned;
             }
         }
     }
 
-    pub fn fulfil(&self, values: &Values, devices: &[Arc<dyn Device>]) -> Result<Weights> {
-        let constants = || {
-            self.0
-                .iter()
-                .filter_map(|(&value, need)| Some((value, values[value].constant()?, need)))
-        };
+    pub fn fulfil(mut self, devices: &[Arc<dyn Device>], interrupt: &Interrupt) -> Result<Weights> {
         let mut weights = Weights::default();
-        for (value, tensor, need) in constants() {
-            let known = need.is_known.then(|| tensor.clone());
-            // Damage to a compiled file shows when a tensor is first read, which must not be in a run.
-            let _ = known.as_ref().map(|tensor| tensor.bytes().first());
-            weights.constants.insert(
-                value,
-                Constant { layout: tensor.layout().clone(), known, homes: Default::default() },
-            );
+        heap::ensure_room(self.0.len() * 3 * size_of::<Constant>())?;
+        weights.constants.reserve(self.0.len());
+        for (&value, Need { layout, tensor, is_known, .. }) in &self.0 {
+            // A compiled file's tensor is fetched and checked when first read, which must not be in a run.
+            tensor.iter().try_for_each(|tensor| tensor.bytes().load(interrupt))?;
+            let known = tensor.clone().filter(|_| *is_known);
+            let constant = Constant { layout: layout.clone(), known, homes: Default::default() };
+            weights.constants.insert(value, constant);
         }
         for (index, device) in devices.iter().enumerate() {
+            let readers = self.0.values().filter(|need| need.aligned[index].is_some()).count();
             let (mut in_place_bytes, mut to_copy) = (0, Vec::new());
-            for (value, tensor, need) in constants() {
-                let Some(needs_alignment) = need.aligned[index] else { continue };
-                let (layout, bytes) = trimmed(tensor);
+            heap::reserve(&mut weights.residents, readers)?;
+            heap::reserve(&mut to_copy, readers)?;
+            for (&value, Need { tensor, aligned, .. }) in &mut self.0 {
+                let Some(needs_alignment) = aligned[index] else { continue };
+                let is_last_reader = aligned[index + 1..].iter().all(Option::is_none);
+                let tensor = if is_last_reader { tensor.take() } else { tensor.clone() };
+                let tensor = tensor.expect("a constant that a device reads is kept");
+                let (layout, bytes) = trimmed(&tensor);
                 let is_aligned = bytes.as_ptr().addr().is_multiple_of(layout.dtype.size());
                 if device.arena().is_on_host() && (is_aligned || !needs_alignment) {
                     in_place_bytes += bytes.len();
@@ -125,17 +139,28 @@ impl WeightNeeds {
                 }
             }
             weights.charges.push(device.arena().budget().charge(in_place_bytes, Purpose::Weights)?);
-            store(&mut weights, index, device.as_ref(), &to_copy)?;
+            store(&mut weights, index, device.as_ref(), to_copy, interrupt)?;
         }
         Ok(weights)
     }
+
+    fn of(&mut self, value: Value, tensor: &Tensor) -> &mut Need {
+        self.0.entry(value).or_insert_with(|| Need {
+            layout: tensor.layout().clone(),
+            tensor: None,
+            is_known: false,
+            aligned: Default::default(),
+        })
+    }
 }
 
+/// Copies `constants` to `device`, and drops each as it goes.
 fn store(
     weights: &mut Weights,
     index: usize,
     device: &dyn Device,
-    constants: &[(Value, &Tensor)],
+    constants: Vec<(Value, Tensor)>,
+    interrupt: &Interrupt,
 ) -> Result<()> {
     // A broadcast constant stays as small as it is; any other is made row-major on the way.
     let stored_bytes = |tensor: &Tensor| {
@@ -153,14 +178,21 @@ fn store(
     if !constants.is_empty() {
         let mut queue = device.open_queue()?;
         let mut offset = 0;
-        for &(value, tensor) in constants {
+        for (value, tensor) in constants {
             let (layout, bytes) = if tensor.layout().is_broadcast() {
-                trimmed(tensor)
+                trimmed(&tensor)
             } else {
-                trimmed(&tensor.to_dense()?)
+                trimmed(&tensor.to_dense_until(interrupt)?)
             };
-            queue.copy(Buffer::from_slice(&bytes), store.buffer_mut().part(offset, bytes.len()))?;
-            trimmed(tensor).1.release();
+            for (piece, at) in bytes.chunks(COPY_BYTES).zip((offset..).step_by(COPY_BYTES)) {
+                let to = store.buffer_mut().part(at, piece.len());
+                let copied = interrupt
+                    .spend(piece.len())
+                    .and_then(|()| queue.copy(Buffer::from_slice(piece), to));
+                // Earlier copies may still be writing to the store.
+                copied.inspect_err(|_| _ = queue.wait())?;
+            }
+            trimmed(&tensor).1.release();
             weights.settle(
                 value,
                 index,

@@ -4,7 +4,7 @@ use core::{
     ops::{Deref, Range},
 };
 
-use crate::{Result, ensure};
+use crate::{Interrupt, Result, ensure, heap};
 
 /// Something that owns immutable bytes: a vector, flash memory, a mapped file.
 pub trait Storage: Send + Sync + 'static {
@@ -24,6 +24,18 @@ pub trait Storage: Send + Sync + 'static {
     /// Hints that `range` will not be read again soon. It must stay readable.
     fn release(&self, range: Range<usize>) {
         let _ = range;
+    }
+
+    /// Reads now, unless `interrupt` stops that, what [`Self::bytes`] would read on demand.
+    fn load(&self, interrupt: &Interrupt) -> Result<()> {
+        let _ = interrupt;
+        Ok(())
+    }
+
+    /// The bytes of `range` in a storage that keeps no others in memory, if there can be one.
+    fn detach(&self, range: Range<usize>) -> Result<Option<Bytes>> {
+        let _ = range;
+        Ok(None)
     }
 }
 
@@ -76,6 +88,31 @@ impl Bytes {
         known.unwrap_or_else(|| digest(self))
     }
 
+    /// As [`Self::digest`], unless `interrupt` stops it.
+    pub fn digest_until(&self, interrupt: &Interrupt) -> Result<u128> {
+        const PIECE: usize = 16 << 20;
+        interrupt.spend(self.len())?;
+        if self.len() <= PIECE || self.storage.known_digest().is_some() {
+            return Ok(self.digest());
+        }
+        let mut hasher = twox_hash::XxHash3_128::new();
+        for piece in self.chunks(PIECE) {
+            interrupt.check()?;
+            hasher.write(piece);
+        }
+        Ok(hasher.finish_128())
+    }
+
+    /// The same bytes, which as far as their storage allows keep only themselves in memory.
+    pub fn detached(self) -> Result<Self> {
+        Ok(self.storage.detach(self.range.clone())?.unwrap_or(self))
+    }
+
+    /// Reads them now if they are read on demand, unless `interrupt` stops that.
+    pub fn load(&self, interrupt: &Interrupt) -> Result<()> {
+        self.storage.load(interrupt)
+    }
+
     /// Lets the pages under these bytes go, if they can be read back on demand.
     pub fn release(&self) {
         self.storage.release(self.range.clone());
@@ -104,7 +141,8 @@ pub fn digest(bytes: &[u8]) -> u128 {
 /// Zeroed heap memory of a size that a model chose, and that therefore may not be there.
 pub fn zeroed_bytes(length: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let reserved = bytes.try_reserve_exact(length).is_ok();
+    let reserved = bytes.try_reserve_exact(length).is_ok()
+        && (length < heap::SPARE / 16 || heap::ensure_room(0).is_ok());
     ensure!(reserved, OutOfMemory, "the heap has no room for a tensor of {length} bytes");
     bytes.resize(length, 0);
     Ok(bytes)

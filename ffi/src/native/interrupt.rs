@@ -1,4 +1,4 @@
-//! Stopping a run, at a deadline or from another thread.
+//! Stopping a run or a load, at a deadline or from another thread.
 
 use std::{
     mem::MaybeUninit,
@@ -12,19 +12,19 @@ use pumice_core::ensure;
 use super::status::{create, pumice_status};
 use crate::boundary::dispose;
 
-/// A flag by which any thread stops the runs that were given it.
+/// A flag by which any thread stops the runs and loads that were given it.
 pub struct pumice_canceller(AtomicBool);
 
-/// When a run should give up. It looks between steps, and the model stays usable. Start from zeros.
+/// When a run or a load should give up. The model and its runtime stay usable. Start from zeros.
 #[repr(C)]
 pub struct pumice_run_options {
-    /// If not 0, the run ends with PUMICE_DEADLINE this many microseconds after the call.
+    /// If not 0, the call ends with PUMICE_DEADLINE this many microseconds after it began.
     pub timeout_us: u64,
-    /// If not null, the run ends with PUMICE_CANCELLED once this is set. It must outlive the run.
+    /// If not null, the call ends with PUMICE_CANCELLED once this is set. It must outlive the call.
     pub canceller: *const pumice_canceller,
 }
 
-/// Says whether a run, or a wait, should go on.
+/// Says whether a run, a wait or a load should go on.
 ///
 /// # Safety
 /// The canceller outlives the result.
@@ -38,7 +38,7 @@ pub(super) unsafe fn interruption(
     let canceller = unsafe { canceller.as_ref() };
     Some(move || {
         let is_cancelled = canceller.is_some_and(|flag| flag.0.load(Ordering::Relaxed));
-        ensure!(!is_cancelled, Cancelled, "the run was cancelled");
+        ensure!(!is_cancelled, Cancelled, "the call was cancelled");
         deadline.as_ref().map_or(Ok(()), |check| check())
     })
 }
@@ -51,7 +51,7 @@ pub extern "C" fn pumice_canceller_new(
     create(out, || Ok(pumice_canceller(AtomicBool::new(false))))
 }
 
-/// Stops its runs, present and future, until it is reset. A signal handler may call this.
+/// Stops its runs and loads, present and future, until it is reset. A signal handler may call this.
 #[unsafe(no_mangle)]
 pub extern "C" fn pumice_canceller_set(canceller: Option<&pumice_canceller>) {
     canceller.inspect(|flag| flag.0.store(true, Ordering::Relaxed));

@@ -8,14 +8,18 @@ use std::{
 };
 
 use pumice::{Extent, Options, Port, Result, Runtime, Session};
-use pumice_core::onnx::dtype_code;
+use pumice_core::{heap, onnx::dtype_code};
 
 use super::{
+    interrupt::{interruption, pumice_run_options},
     runtime::pumice_runtime,
     status::{answer, create, pumice_status},
     tensor::PUMICE_MAX_RANK,
 };
-use crate::boundary::{self, array, c_string, copied_model, dispose, item, required, text};
+use crate::boundary::{self, array, c_string, dispose, item, required, text};
+
+/// How many times its own size it may take to make a C string of a text.
+const C_STRING_GROWTH: usize = 4;
 
 /// A model that is ready to run, from any number of threads at once.
 #[derive(Clone)]
@@ -59,15 +63,22 @@ pub struct pumice_metadata {
 }
 
 impl pumice_model {
-    fn new(
+    /// # Safety
+    /// The canceller of `options` outlives the call.
+    unsafe fn new(
         runtime: Option<&pumice_runtime>,
-        prepare: impl FnOnce(&Runtime) -> Result<Session>,
+        options: Option<&pumice_run_options>,
+        prepare: impl FnOnce(&Runtime, &dyn Fn() -> Result<()>) -> Result<Session>,
     ) -> Result<Self> {
+        // SAFETY: by the contract.
+        let interruption = unsafe { interruption(options) };
+        let interrupt = || interruption.as_ref().map_or(Ok(()), |poll| poll());
         let session = match runtime {
-            Some(shared) => prepare(&shared.runtime),
-            None => prepare(&Runtime::new(&Options::new())?),
+            Some(shared) => prepare(&shared.runtime, &interrupt),
+            None => prepare(&Runtime::new(&Options::new())?, &interrupt),
         }?;
         let (signature, description) = (session.signature(), session.description());
+        heap::ensure_room(C_STRING_GROWTH * (signature.heap_bytes() + description.heap_bytes()))?;
         let entry = |(key, value): &(String, String)| (c_string(key), c_string(value));
         let strings = Strings {
             inputs: signature.inputs.iter().map(PortNames::new).collect(),
@@ -111,18 +122,29 @@ impl PortNames {
 
 /// Loads the model at `path` and prepares it on `runtime`; null means one with the default options.
 ///
-/// The file is mapped. While the model lives it may be deleted or renamed over, but not written in
-/// place, unless the option "copy_weights" is set.
+/// Afterwards its files may be deleted or overwritten, unless the option "copy_weights" is 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pumice_model_open(
     runtime: Option<&pumice_runtime>,
     path: *const c_char,
     out: Option<&mut MaybeUninit<*mut pumice_model>>,
 ) -> pumice_status {
-    create(out, || {
-        // SAFETY: the caller passes a string.
-        let path = unsafe { boundary::path(path, "`path`") }?;
-        pumice_model::new(runtime, |runtime| runtime.open(path))
+    // SAFETY: the contract is the same.
+    unsafe { pumice_model_open_with(runtime, path, None, out) }
+}
+
+/// As pumice_model_open, but gives up as `options` say, which may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pumice_model_open_with(
+    runtime: Option<&pumice_runtime>,
+    path: *const c_char,
+    options: Option<&pumice_run_options>,
+    out: Option<&mut MaybeUninit<*mut pumice_model>>,
+) -> pumice_status {
+    // SAFETY: the caller passes a string, and a canceller that outlives the call.
+    create(out, || unsafe {
+        let path = boundary::path(path, "`path`")?;
+        pumice_model::new(runtime, options, |runtime, stop| runtime.open_interruptible(path, stop))
     })
 }
 
@@ -134,10 +156,23 @@ pub unsafe extern "C" fn pumice_model_from_bytes(
     size: usize,
     out: Option<&mut MaybeUninit<*mut pumice_model>>,
 ) -> pumice_status {
-    create(out, || {
-        // SAFETY: the caller passes that many bytes.
-        let model = unsafe { copied_model(data, size) }?;
-        pumice_model::new(runtime, |runtime| runtime.load(model))
+    // SAFETY: the contract is the same.
+    unsafe { pumice_model_from_bytes_with(runtime, data, size, None, out) }
+}
+
+/// As pumice_model_from_bytes, but gives up as `options` say, which may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pumice_model_from_bytes_with(
+    runtime: Option<&pumice_runtime>,
+    data: *const c_void,
+    size: usize,
+    options: Option<&pumice_run_options>,
+    out: Option<&mut MaybeUninit<*mut pumice_model>>,
+) -> pumice_status {
+    // SAFETY: the caller passes that many bytes, and a canceller that outlives the call.
+    create(out, || unsafe {
+        let bytes = array(data.cast(), size, "the model's data")?;
+        pumice_model::new(runtime, options, |runtime, stop| runtime.load_copy(bytes, stop))
     })
 }
 
@@ -150,10 +185,24 @@ pub unsafe extern "C" fn pumice_model_from_borrowed_bytes(
     size: usize,
     out: Option<&mut MaybeUninit<*mut pumice_model>>,
 ) -> pumice_status {
-    create(out, || {
-        // SAFETY: the caller keeps the bytes for as long as anything refers to them.
-        let bytes: &'static [u8] = unsafe { array(data.cast(), size, "the model's data") }?;
-        pumice_model::new(runtime, |runtime| runtime.load(bytes))
+    // SAFETY: the contract is the same.
+    unsafe { pumice_model_from_borrowed_bytes_with(runtime, data, size, None, out) }
+}
+
+/// As pumice_model_from_borrowed_bytes, but gives up as `options` say, which may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pumice_model_from_borrowed_bytes_with(
+    runtime: Option<&pumice_runtime>,
+    data: *const c_void,
+    size: usize,
+    options: Option<&pumice_run_options>,
+    out: Option<&mut MaybeUninit<*mut pumice_model>>,
+) -> pumice_status {
+    // SAFETY: the caller keeps the bytes for as long as anything refers to them, and passes a
+    // canceller that outlives the call.
+    create(out, || unsafe {
+        let bytes: &'static [u8] = array(data.cast(), size, "the model's data")?;
+        pumice_model::new(runtime, options, |runtime, stop| runtime.load_interruptible(bytes, stop))
     })
 }
 

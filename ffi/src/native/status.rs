@@ -38,9 +38,9 @@ pub enum pumice_status {
     PUMICE_DEVICE_FAILED = 8,
     /// The device stopped working, and nothing more can run on it.
     PUMICE_DEVICE_LOST = 9,
-    /// The run passed its deadline.
+    /// The run or the load passed its deadline.
     PUMICE_DEADLINE = 10,
-    /// The run was cancelled.
+    /// The run or the load was cancelled.
     PUMICE_CANCELLED = 11,
     /// A bug in Pumice. Free the handles that the call was given.
     PUMICE_INTERNAL = 12,

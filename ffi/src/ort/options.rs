@@ -3,6 +3,10 @@
 use std::{
     ffi::{c_char, c_int},
     ptr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use ort_sys::{OrtApi, OrtSessionOptions};
@@ -13,6 +17,7 @@ use super::{
     entry::{Handle, Out, entry, release},
     environment::Environment,
     pairs::Pairs,
+    status::LOAD_CANCELLED,
 };
 
 /// A configuration entry whose key starts so sets the Pumice option named by the rest.
@@ -28,6 +33,8 @@ pub struct SessionOptions {
     configuration: Pairs,
     threads: usize,
     uses_global_threads: bool,
+    /// Another thread sets this while a session is being created. Clones share it, as in ONNX Runtime.
+    cancels_load: Arc<AtomicBool>,
 }
 
 impl Handle for SessionOptions {
@@ -35,6 +42,12 @@ impl Handle for SessionOptions {
 }
 
 impl SessionOptions {
+    /// Says whether a load should go on.
+    pub fn poll_load(&self) -> Result<()> {
+        ensure!(!self.cancels_load.load(Ordering::Relaxed), Cancelled, "{LOAD_CANCELLED}");
+        Ok(())
+    }
+
     pub fn resolve(&self, environment: &Environment) -> Result<Options> {
         let threads =
             if self.uses_global_threads { environment.threading.threads } else { self.threads };
@@ -84,6 +97,10 @@ pub fn install(api: &mut OrtApi) {
     });
     api.DisablePerSessionThreads = entry(|options: &mut This| {
         options.uses_global_threads = true;
+        Ok(())
+    });
+    api.SessionOptionsSetLoadCancellationFlag = entry(|options: &This, cancels: bool| {
+        options.cancels_load.store(cancels, Ordering::Relaxed);
         Ok(())
     });
     api.AddFreeDimensionOverrideByName = entry(fix_axis);

@@ -9,7 +9,7 @@ use std::{
 
 use ort_sys::{OrtApi, OrtMemoryInfo, OrtSession, OrtTypeInfo};
 use pumice::{Extent, Port, Result, Runtime};
-use pumice_core::{ensure, model::Role};
+use pumice_core::{ensure, heap, model::Role};
 
 use super::{
     allocator::Allocator,
@@ -19,7 +19,7 @@ use super::{
     options::SessionOptions,
     type_info::{TensorInfo, TypeInfo, fill},
 };
-use crate::boundary::{copied_model, item};
+use crate::boundary::{array, item};
 
 pub struct Session {
     pub inner: pumice::Session,
@@ -36,14 +36,18 @@ impl Session {
     fn new(
         environment: &Environment,
         options: Option<&SessionOptions>,
-        prepare: impl FnOnce(&Runtime) -> Result<pumice::Session>,
+        prepare: impl FnOnce(&Runtime, &dyn Fn() -> Result<()>) -> Result<pumice::Session>,
     ) -> Result<Self> {
         let defaults = SessionOptions::default();
         let options = options.unwrap_or(&defaults);
-        let inner = prepare(&Runtime::new(&options.resolve(environment)?)?)?;
+        let inner =
+            prepare(&Runtime::new(&options.resolve(environment)?)?, &|| options.poll_load())?;
         let runtime = inner.runtime();
         log::info!("the session runs on {}: {}", runtime.device(), runtime.device_reason());
 
+        heap::ensure_room(
+            2 * (inner.signature().heap_bytes() + inner.description().declared.heap_bytes()),
+        )?;
         let (mut inputs, mut outputs) =
             (inner.signature().inputs.clone(), inner.signature().outputs.clone());
         let declared = inner.description().declared.outputs.iter().rev();
@@ -117,7 +121,9 @@ fn open(
     options: Option<&SessionOptions>,
     out: NewSession,
 ) -> Result<()> {
-    out.give(Session::new(environment, options, |runtime| runtime.open(path))?)
+    out.give(Session::new(environment, options, |runtime, stop| {
+        runtime.open_interruptible(path, stop)
+    })?)
 }
 
 fn load(
@@ -128,8 +134,8 @@ fn load(
     out: NewSession,
 ) -> Result<()> {
     // SAFETY: the caller passes that many bytes.
-    let model = unsafe { copied_model(start, size) }?;
-    out.give(Session::new(environment, options, |runtime| runtime.load(model))?)
+    let model = unsafe { array(start.cast(), size, "the model's data") }?;
+    out.give(Session::new(environment, options, |runtime, stop| runtime.load_copy(model, stop))?)
 }
 
 fn name(port: &Port, allocator: Allocator, out: Out<*mut c_char>) -> Result<()> {

@@ -8,6 +8,9 @@ use pumice::ErrorKind;
 use super::entry::{Handle, entry, release};
 use crate::boundary::{Failure, c_string, path};
 
+/// How the error of a load that was cancelled ends.
+pub const LOAD_CANCELLED: &str = "the load was cancelled";
+
 pub struct Status {
     code: OrtErrorCode,
     message: CString,
@@ -33,6 +36,8 @@ impl From<Failure> for Status {
             Some(BadInput | BadOption) => ORT_INVALID_ARGUMENT,
             Some(Io) => ORT_NO_SUCHFILE,
             Some(DeviceUnavailable | DeviceFailed | DeviceLost) => ORT_EP_FAIL,
+            // ONNX Runtime has a code for a load that is cancelled, and none for a run.
+            Some(Cancelled) if message.ends_with(LOAD_CANCELLED) => ORT_MODEL_LOAD_CANCELED,
             Some(_) => ORT_FAIL,
             None => ORT_RUNTIME_EXCEPTION,
         };

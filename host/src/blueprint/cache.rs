@@ -13,7 +13,7 @@ use std::{
 };
 
 use pumice_core::{
-    Result,
+    Interrupt, Result,
     compiled::{CompiledFile, Contents, Key, Kind},
     ensure,
     tensor::{Bytes, digest},
@@ -51,13 +51,13 @@ impl Folder {
         Opened::compiled_at(entry, access).map(Some)
     }
 
-    pub fn save(&self, entry: &Path, contents: &Contents) -> Result<()> {
+    pub fn save(&self, entry: &Path, contents: &Contents, interrupt: &Interrupt) -> Result<()> {
         let (size, limit) = (contents.file_size(), self.limit);
         ensure!(size <= limit, Io, "its {size} bytes are over the `cache_limit` of {limit}");
         fs::create_dir_all(&self.path).map_err(|why| io_error("create", &self.path, &why))?;
         // An entry that a power cut tears fails its checksums, and is made again.
         system::replace_file(entry, Durability::None, |file| {
-            contents.write(|piece| file.write_all(piece))
+            write_contents(contents, file, interrupt)
         })
     }
 
@@ -81,6 +81,21 @@ impl Folder {
             }
         }
     }
+}
+
+/// Writes a compiled model to `file`, unless `interrupt` stops that.
+pub fn write_contents(
+    contents: &Contents,
+    file: &mut dyn io::Write,
+    interrupt: &Interrupt,
+) -> io::Result<()> {
+    const PIECE: usize = 4 << 20;
+    contents.write(|bytes| {
+        bytes.chunks(PIECE).try_for_each(|piece| {
+            interrupt.spend(piece.len()).map_err(io::Error::other)?;
+            file.write_all(piece)
+        })
+    })
 }
 
 fn is_entry(name: &str) -> bool {
@@ -119,7 +134,9 @@ impl KernelCache {
 
     pub fn find(&self, key: &Key) -> Option<Bytes> {
         let file = Folder::open(&self.entry(key)?, Access::Copy);
-        let found = file.and_then(|file| file.map_or(Ok(None), |file| file.artefact(key)));
+        let found = file.and_then(|file| {
+            file.map_or(Ok(None), |file| file.artefact(key, &Interrupt::default()))
+        });
         found
             .inspect_err(|why| log::warn!("an entry of the kernel cache is passed over: {why}"))
             .ok()?
@@ -164,7 +181,8 @@ impl KernelCache {
     fn write(&self, key: &Key, artefact: &Bytes) -> Result<()> {
         let mut contents = Contents::default();
         contents.add_artefact(key, artefact);
-        self.entry(key).map_or(Ok(()), |entry| self.folder.save(&entry, &contents))
+        self.entry(key)
+            .map_or(Ok(()), |entry| self.folder.save(&entry, &contents, &Interrupt::default()))
     }
 
     fn entry(&self, key: &Key) -> Option<PathBuf> {

@@ -9,15 +9,15 @@ mod store;
 use std::sync::Arc;
 
 use pumice_core::{
-    Result,
+    Interrupt, Result,
     compiled::{CompiledFile, Store},
     device::Device,
     model::Target,
     program::{PrepareOptions, Program},
 };
 
-use crate::{Model, Options};
-pub use cache::{Folder, KernelCache, compiler_identity};
+use crate::{Model, Options, system::current_stack};
+pub use cache::{Folder, KernelCache, compiler_identity, write_contents};
 pub use store::ModelStore;
 
 pub struct Blueprint {
@@ -39,7 +39,8 @@ impl Blueprint {
         device: &dyn Device,
         store: Option<Arc<ModelStore>>,
     ) -> Result<Self> {
-        let file = model.compiled().cloned();
+        let (file, stack) = (model.compiled().cloned(), current_stack());
+        model.lowered.graph.check_stack(stack)?;
         let mut model = match &options.camera {
             Some(camera) => model.lowered.behind_camera(camera)?,
             None => model.lowered,
@@ -57,6 +58,7 @@ impl Blueprint {
                 allow_fallback,
                 lean: false,
                 limits: options.limits_in_force(),
+                stack,
             },
             file,
             store,
@@ -68,14 +70,42 @@ impl Blueprint {
         self.store.iter().for_each(|store| store.forget_recorded());
     }
 
-    pub fn prepare(&self, devices: &[Arc<dyn Device>], lean: bool) -> Result<Arc<Program>> {
-        let (options, store) = (PrepareOptions { lean, ..self.options }, self.store.as_deref());
-        let program = Program::prepare_with(
-            &self.model,
-            devices,
-            &options,
-            store.map(|store| store as &dyn Store),
-        );
+    /// Whether preparing it lean could take less memory on `devices`.
+    pub fn has_lean_kernels(&self, devices: &[Arc<dyn Device>]) -> bool {
+        let values = &self.model.graph.values;
+        self.store.as_ref().is_some_and(|store| store.has_choices())
+            || devices.iter().any(|device| {
+                device.has_lean_kernels(&mut values.all().map(|value| &values[value]))
+            })
+    }
+
+    /// Takes into memory what preparing it later needs, so that its files may change.
+    pub fn preload(&self, interrupt: &Interrupt) -> Result<()> {
+        let values = &self.model.graph.values;
+        let mut constants = values.all().filter_map(|value| values[value].constant());
+        constants.try_for_each(|tensor| tensor.bytes().load(interrupt))?;
+        self.store.iter().try_for_each(|store| store.preload(interrupt))
+    }
+
+    /// A copy, which keeps the plain weights in memory for as long as it lives.
+    pub fn try_clone(&self) -> Result<Self> {
+        let Self { model, precision, options, file, store } = self;
+        model.graph.check_stack(current_stack())?;
+        let (precision, file, store) = (precision.clone(), file.clone(), store.clone());
+        Ok(Self { model: model.try_clone()?, precision, options: *options, file, store })
+    }
+
+    pub fn prepare(
+        self,
+        devices: &[Arc<dyn Device>],
+        lean: bool,
+        interrupt: &Interrupt,
+    ) -> Result<Arc<Program>> {
+        let options = PrepareOptions { lean, stack: current_stack(), ..self.options };
+        let store = self.store.as_deref();
+        let lookup = store.map(|store| store.until(interrupt));
+        let lookup = lookup.as_ref().map(|lookup| lookup as &dyn Store);
+        let program = Program::prepare_with(self.model, devices, &options, lookup, interrupt);
         // Damage comes first, because it may be the cause of any other failure.
         let program = self.file.iter().try_for_each(CompiledFile::check).and(program);
         if let Some(store) = store {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use pumice_core::{
-    Result,
+    Interrupt, Result,
     compiled::{CompiledFile, Contents, Key, Kind, Store},
     ensure,
     tensor::Bytes,
@@ -17,7 +17,7 @@ use super::cache::KernelCache;
 /// Looks in compiled files, and then in the kernel cache.
 #[derive(Default)]
 pub struct ModelStore {
-    pub files: Vec<CompiledFile>,
+    pub files: Mutex<Vec<CompiledFile>>,
     pub cache: Option<KernelCache>,
     pub forbids_building: bool,
     state: Mutex<State>,
@@ -52,11 +52,32 @@ impl ModelStore {
         self.state().lacking.is_empty()
     }
 
-    fn find_in_files(&self, key: &Key) -> Option<Bytes> {
-        let find = |file: &CompiledFile| {
-            file.artefact(key).inspect_err(|damage| log::warn!("{damage}")).ok()?
+    /// Whether a compiled file has what tuning chose.
+    pub fn has_choices(&self) -> bool {
+        let choices = Kind::Choices.to_string();
+        self.files().iter().flat_map(CompiledFile::artefacts).any(|[_, kind, _]| kind == choices)
+    }
+
+    /// Takes into memory what could not be built again if the files were to change.
+    pub fn preload(&self, interrupt: &Interrupt) -> Result<()> {
+        self.files().iter_mut().try_for_each(|file| file.preload_kernels(interrupt))
+    }
+
+    /// The store as one preparing sees it, whose `interrupt` stops the reading of artefacts.
+    pub fn until<'a>(&'a self, interrupt: &'a Interrupt<'a>) -> impl Store {
+        Lookup { store: self, interrupt }
+    }
+
+    fn find_in_files(&self, key: &Key, interrupt: &Interrupt) -> Option<Bytes> {
+        let find = |file: &CompiledFile| match file.artefact(key, interrupt) {
+            Err(damage) if interrupt.outcome().is_ok() => {
+                log::warn!("{damage}");
+                None
+            }
+            found => found.ok()?,
         };
-        self.files.iter().find_map(find).or_else(|| {
+        let found = self.files().iter().find_map(find);
+        found.or_else(|| {
             // A step needs no choices.
             if key.kind != Kind::Choices {
                 self.state().lacking.insert((key.kind, key.target.clone()));
@@ -69,11 +90,12 @@ impl ModelStore {
     fn describe_lack(&self, key: &Key) -> String {
         let what = if key.kind == Kind::Weights { "packed weights" } else { "kernels" };
         let target = &key.target;
-        if self.files.is_empty() {
+        let files = self.files();
+        if files.is_empty() {
             return format!("the model is not compiled, so it has no {what} for {target}");
         }
         let kind = key.kind.to_string();
-        let held: BTreeSet<_> = (self.files.iter().flat_map(CompiledFile::artefacts))
+        let held: BTreeSet<_> = (files.iter().flat_map(CompiledFile::artefacts))
             .filter(|[_, held, _]| *held == kind)
             .map(|[release, _, target]| match release == env!("CARGO_PKG_VERSION") {
                 true => target.to_owned(),
@@ -90,40 +112,58 @@ impl ModelStore {
         format!("the compiled model lacks {what} for {target} ({instead})")
     }
 
+    fn files(&self) -> MutexGuard<'_, Vec<CompiledFile>> {
+        self.files.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Store for ModelStore {
+struct Lookup<'a> {
+    store: &'a ModelStore,
+    interrupt: &'a Interrupt<'a>,
+}
+
+impl Store for Lookup<'_> {
     fn serves(&self, kind: Kind) -> bool {
-        let is_cached = self.cache.is_some() && KernelCache::holds(kind);
-        is_cached || !self.files.is_empty() || self.forbids_building || self.state().used.is_some()
+        let store = self.store;
+        let is_cached = store.cache.is_some() && KernelCache::holds(kind);
+        is_cached
+            || !store.files().is_empty()
+            || store.forbids_building
+            || store.state().used.is_some()
     }
 
     fn find(&self, key: &Key) -> Option<Bytes> {
-        let recorded = self.state().used.as_ref().and_then(|used| used.artefact(key));
-        recorded.or_else(|| self.find_in_files(key)).or_else(|| self.cache.as_ref()?.find(key))
+        let Self { store, interrupt } = self;
+        let recorded = store.state().used.as_ref().and_then(|used| used.artefact(key));
+        recorded
+            .or_else(|| store.find_in_files(key, interrupt))
+            .or_else(|| store.cache.as_ref()?.find(key))
     }
 
     fn permit_building(&self, key: &Key) -> Result<()> {
+        let Self { store, interrupt } = self;
+        interrupt.check()?;
         ensure!(
-            !self.forbids_building,
+            !store.forbids_building,
             Unsupported,
             "`recompile` is off, and {}",
-            self.describe_lack(key)
+            store.describe_lack(key)
         );
         let class = (key.kind, key.target.clone());
-        self.state().lacking.insert(class.clone());
-        if self.state().noted.insert(class) && !self.files.is_empty() {
-            log::info!("{}, so they are built now", self.describe_lack(key));
+        store.state().lacking.insert(class.clone());
+        if store.state().noted.insert(class) && !store.files().is_empty() {
+            log::info!("{}, so they are built now", store.describe_lack(key));
         }
-        self.cache.iter().for_each(|cache| cache.expect(key));
+        store.cache.iter().for_each(|cache| cache.expect(key));
         Ok(())
     }
 
     fn keep(&self, key: &Key, artefact: &Bytes) {
-        self.state().used.iter_mut().for_each(|used| used.add_artefact(key, artefact));
-        self.cache.iter().for_each(|cache| cache.keep(key, artefact));
+        self.store.state().used.iter_mut().for_each(|used| used.add_artefact(key, artefact));
+        self.store.cache.iter().for_each(|cache| cache.keep(key, artefact));
     }
 }

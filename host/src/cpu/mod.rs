@@ -52,6 +52,7 @@ use pumice_core::{
     Result,
     device::{Device, ImmediateQueue, Kernel, Queue, Step},
     ensure, error,
+    facts::Fact,
     memory::Arena,
     portable,
     primitive::{Filter, Indexing, PoolOp, Primitive, RegionOp},
@@ -219,6 +220,10 @@ impl Device for Cpu {
 
     fn computes_in_half(&self) -> bool {
         false
+    }
+
+    fn has_lean_kernels(&self, values: &mut dyn Iterator<Item = &Fact>) -> bool {
+        values.filter_map(Fact::constant).any(widened::is_kept_narrow_only_if_lean)
     }
 
     fn open_queue(&self) -> Result<Box<dyn Queue>> {

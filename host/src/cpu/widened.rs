@@ -15,20 +15,38 @@ use pumice_core::{
 /// Whether `step` is a product that [`prepare`] serves.
 pub fn applies(step: &Step) -> bool {
     let (left, right) = (step.inputs[0], step.inputs[1]);
-    let is_narrow = matches!(right.dtype, DType::F16 | DType::BF16 | DType::F8E4M3);
-    left.dtype == DType::F32 && is_narrow && right.constant().is_some()
+    left.dtype == DType::F32 && is_narrow(right.dtype) && right.constant().is_some()
 }
+
+fn is_narrow(dtype: DType) -> bool {
+    matches!(dtype, DType::F16 | DType::BF16 | DType::F8E4M3)
+}
+
+/// The fewest weights that are worth keeping narrow, and the same for filters that have taps.
+const FEWEST_NARROW: usize = 1 << 16;
+const FEWEST_NARROW_WITH_TAPS: usize = 1 << 18;
 
 /// Whether the weights save enough memory to do without the quickest `f32` kernels. Winograd's are
 /// among those, and gain the most where filters are few and images large.
 pub fn is_worth_keeping_narrow(step: &Step) -> bool {
     let Some(weights) = step.inputs[1].constant() else { return false };
     let shape = weights.shape();
-    let has_taps = shape.iter().skip(2).any(|&taps| taps > 1);
     let is_grouped = matches!(step.primitive, Primitive::Conv(Conv { groups: 2.., .. }));
-    let is_large = shape.count() >= if has_taps && !step.lean { 1 << 18 } else { 1 << 16 };
+    let fewest =
+        if has_taps(shape) && !step.lean { FEWEST_NARROW_WITH_TAPS } else { FEWEST_NARROW };
+    let is_large = shape.count() >= fewest;
     // Only the `f32` kernels keep padding away from weights that are not finite.
     !is_grouped && is_large && (*step.primitive == Primitive::MatMul || weights.is_finite())
+}
+
+/// Whether [`Step::lean`] decides if these `weights` are widened.
+pub fn is_kept_narrow_only_if_lean(weights: &Tensor) -> bool {
+    let is_between = (FEWEST_NARROW..FEWEST_NARROW_WITH_TAPS).contains(&weights.shape().count());
+    is_narrow(weights.dtype()) && has_taps(weights.shape()) && is_between
+}
+
+fn has_taps(shape: &[usize]) -> bool {
+    shape.iter().skip(2).any(|&taps| taps > 1)
 }
 
 /// The kernel that `tuned` gives for the step with `f32` weights, if it keeps its own copy of them.

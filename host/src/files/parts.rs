@@ -2,22 +2,23 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use pumice_core::{Limits, Result, model::Description, tensor::Bytes};
+use pumice_core::{Interrupt, Limits, LoadOptions, Result, model::Description, tensor::Bytes};
 
 use crate::{
     model::{Opened, Source},
-    system::{self, Access, Folder},
+    system::{Access, OpenFile, current_stack},
 };
 
-/// The model file at `path` and then any external data, mapped, each under its path from the
-/// model's folder.
+/// The model file at `path` and then any external data, each under its path from the model's folder.
 pub fn model_parts(path: &Path, limits: &Limits) -> Result<Vec<(String, Bytes)>> {
-    let file = system::open(path, Access::Map)?;
-    let mut folder = Folder { model: path, access: Access::Map };
-    let read = Opened::of(file.clone())
-        .and_then(|file| Source::read(file, &mut folder, limits, Description::read));
+    let (open_file, interrupt) = (OpenFile::at(path)?, &Interrupt::default());
+    let file = open_file.bytes(Access::Copy, interrupt)?;
+    let options = LoadOptions { stack: current_stack(), ..LoadOptions::new(limits, interrupt) };
+    let opened = Opened::of(file.clone()).map_err(|error| error.at(path.display()))?;
+    let (_, source) =
+        opened.decode_beside(&open_file, Access::Copy, &options, Description::read_with)?;
     let mut data = BTreeMap::new();
-    if let (_, Source::Onnx { external, .. }) = read.map_err(|error| error.at(path.display()))? {
+    if let Source::Onnx { external, .. } = source {
         data.extend(external.into_iter().map(|(location, bytes)| (plain(&location), bytes)));
     }
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();

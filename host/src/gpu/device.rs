@@ -7,6 +7,7 @@ use pumice_core::{
     compiled::Store,
     device::{Device, ImmediateQueue, Kernel, Queue, Step},
     error,
+    facts::Fact,
     memory::{Arena, Budget, ExtendStrategy, HeapSource},
 };
 
@@ -24,7 +25,7 @@ use super::{
         Entry,
         choices::{self, Choice},
     },
-    vendor::Vendor,
+    vendor::{Vendor, VendorLibraries},
 };
 
 /// A GPU, which need not be there on a machine that only compiles.
@@ -308,6 +309,12 @@ impl Device for Gpu {
             (None, Some(listener)) => Box::new(DryRun(listener.clone())),
             (None, None) => Box::new(ImmediateQueue),
         })
+    }
+
+    fn has_lean_kernels(&self, _: &mut dyn Iterator<Item = &Fact>) -> bool {
+        // A lean step does without libraries and tuning, each of which may keep a copy of its weights.
+        self.options.vendor.libraries == VendorLibraries::Prefer
+            || !self.results.lock().unwrap_or_else(PoisonError::into_inner).is_empty()
     }
 
     fn queue_bytes(&self) -> usize {

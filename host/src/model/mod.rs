@@ -4,54 +4,64 @@
 
 mod source;
 
-use std::{
-    collections::{HashMap, hash_map::Entry},
-    path::Path,
-};
+use std::path::Path;
 
 use pumice_core::{
-    Limits, Result,
+    Interrupt, Result,
     compiled::CompiledFile,
-    facts::Contents,
     model::{Description, Layer, Port, Signature},
-    onnx::{ExternalData, NoExternalData},
-    tensor::{Bytes, Storage, Tensor, zeroed_bytes},
+    tensor::{Bytes, Storage},
 };
 
 use crate::{
     Options,
-    system::{Access, Folder},
+    system::{Access, OpenFile, current_stack},
 };
 pub(crate) use source::{Opened, Source, ensure_replaceable, open_for_artefacts};
 
 /// A loaded and checked model, tied to no device. [`Runtime::prepare`](crate::Runtime::prepare)
-/// makes it runnable. Clones share their weights.
+/// makes it runnable. Clones share their weights, which stay in memory while any clone does.
 #[derive(Clone, Debug)]
 pub struct Model {
     pub(crate) lowered: pumice_core::model::Model,
     /// `None` for a graph that was built by hand, or derived from another.
     pub(crate) source: Option<Source>,
-    /// The file whose options, tensors and artefacts it has.
+    /// The file whose options and artefacts it has, and which hears of damage to its tensors.
     compiled: Option<CompiledFile>,
-    is_copy: bool,
+}
+
+/// When a model is prepared.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Preparing {
+    /// Within the call that opens it, so a compiled file is read only as far as that needs.
+    AtOnce,
+    /// When its file may have changed.
+    Later,
 }
 
 impl Model {
     /// Loads the compiled model at `path`, or the ONNX file with any external data from its folder.
     ///
-    /// The files are mapped, not read. While the model or a session of it lives they may be deleted
-    /// or renamed over, but not written in place: for that, see
-    /// [`Options::copy_weights`](crate::Options::copy_weights).
+    /// Afterwards the files may be deleted or overwritten. One that is written to while it is being
+    /// read is an error.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::open_with(path, &Options::new())
     }
 
-    /// As [`Self::open`], under the limits of `options` and their choice of mapping or copying.
+    /// As [`Self::open`], under the limits of `options` and their choice of
+    /// [copying or mapping](Options::copy_weights).
     pub fn open_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        let load = pumice_core::model::Model::load_within;
-        let (lowered, source) = read(path.as_ref(), options, load)?;
-        let (compiled, is_copy) = (source.compiled().cloned(), options.access() == Access::Copy);
-        Ok(Self { lowered, source: Some(source), compiled, is_copy })
+        Self::open_interruptible(path, options, &|| Ok(()))
+    }
+
+    /// As [`Self::open_with`], with an `interrupt` as for
+    /// [`Runtime::open_interruptible`](crate::Runtime::open_interruptible).
+    pub fn open_interruptible(
+        path: impl AsRef<Path>,
+        options: &Options,
+        interrupt: &dyn Fn() -> Result<()>,
+    ) -> Result<Self> {
+        Self::read(path.as_ref(), options, Preparing::Later, &Interrupt::new(Some(interrupt)))
     }
 
     /// Loads either from memory, such as a `Vec<u8>` or a `&'static [u8]`, without copying it.
@@ -61,17 +71,57 @@ impl Model {
 
     /// As [`Self::from_bytes`], under the limits of `options`.
     pub fn from_bytes_with(bytes: impl Storage, options: &Options) -> Result<Self> {
-        let (load, limits) = (pumice_core::model::Model::load_within, options.limits_in_force());
-        let (lowered, source) =
-            Source::read(Opened::of(Bytes::new(bytes))?, &mut NoExternalData, &limits, load)?;
-        let compiled = source.compiled().cloned();
-        Ok(Self { lowered, source: Some(source), compiled, is_copy: false })
+        Self::decode(Bytes::new(bytes), options, &Interrupt::default())
     }
 
     /// What the file at `path` says of itself, and all in it that is unsupported. This also works
     /// for a model that [`Self::open`] refuses as unsupported.
     pub fn describe(path: impl AsRef<Path>, options: &Options) -> Result<Description> {
-        read(path.as_ref(), options, Description::read).map(|(description, _)| description)
+        let (file, access) = (OpenFile::at(path.as_ref())?, options.access());
+        let interrupt = &Interrupt::default();
+        let opened = Opened::of_file(&file, access, interrupt)?;
+        Ok(opened
+            .decode_beside(&file, access, &options.for_load(interrupt), Description::read_with)?
+            .0)
+    }
+
+    pub(crate) fn read(
+        path: &Path,
+        options: &Options,
+        preparing: Preparing,
+        interrupt: &Interrupt,
+    ) -> Result<Self> {
+        interrupt.check()?;
+        let (file, access) = (OpenFile::at(path)?, options.access());
+        let mut opened = Opened::of_file(&file, access, interrupt)?;
+        if let (Opened::Compiled(file), Preparing::Later, Access::Copy) =
+            (&mut opened, preparing, access)
+        {
+            file.preload_model(interrupt)?;
+            file.preload_kernels(interrupt)?;
+        }
+        let load = pumice_core::model::Model::load_with;
+        opened.decode_beside(&file, access, &options.for_load(interrupt), load).map(Self::new)
+    }
+
+    pub(crate) fn decode(file: Bytes, options: &Options, interrupt: &Interrupt) -> Result<Self> {
+        interrupt.check()?;
+        let load = pumice_core::model::Model::load_with;
+        Opened::of(file)?.decode(&options.for_load(interrupt), load).map(Self::new)
+    }
+
+    fn new((lowered, source): (pumice_core::model::Model, Source)) -> Self {
+        let compiled = match &source {
+            Source::Compiled(file) => Some(file.without_tensors()),
+            Source::Onnx { .. } => None,
+        };
+        Self { lowered, source: Some(source), compiled }
+    }
+
+    /// A copy to prepare, unless the heap or the stack has no room for making one.
+    pub(crate) fn try_clone(&self) -> Result<Self> {
+        self.lowered.graph.check_stack(current_stack())?;
+        Ok(self.derived(self.lowered.try_clone()?))
     }
 
     /// What a run takes and gives.
@@ -120,58 +170,10 @@ impl Model {
     fn derived(&self, lowered: pumice_core::model::Model) -> Self {
         Self { compiled: self.compiled.clone(), ..lowered.into() }
     }
-
-    /// Gives each weight heap memory of its own. That frees the file, and lets a weight go once it is
-    /// packed or uploaded, whatever becomes of its neighbours.
-    pub(crate) fn copy_weights(&mut self) -> Result<()> {
-        if self.is_copy && self.is_compiled() {
-            // Each section has its own memory already.
-            return Ok(());
-        }
-        // Views of one weight go on sharing it. Each original is kept so that its address stays its own.
-        let mut copies = HashMap::new();
-        let values = &mut self.lowered.graph.values;
-        for value in values.all() {
-            let Contents::Constant(tensor) = &mut values[value].contents else { continue };
-            let (original, dtype) = (tensor.bytes().clone(), tensor.dtype());
-            let count = original.len() / dtype.size();
-            let (_, copy) = match copies.entry(original.as_ptr_range()) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(place) => {
-                    let copy = copy_of(&original)?;
-                    place.insert((original, copy))
-                }
-            };
-            *tensor =
-                Tensor::from_bytes(dtype, &[count], copy.clone())?.view(tensor.layout().clone());
-        }
-        self.compiled().map_or(Ok(()), CompiledFile::check)?;
-        let copied = self.compiled().map(|file| file.relocated(|_, bytes| copy_of(bytes)));
-        self.compiled = copied.transpose()?;
-        Ok(())
-    }
 }
 
 impl From<pumice_core::model::Model> for Model {
     fn from(model: pumice_core::model::Model) -> Self {
-        Self { lowered: model, source: None, compiled: None, is_copy: false }
+        Self { lowered: model, source: None, compiled: None }
     }
-}
-
-fn copy_of(original: &Bytes) -> Result<Bytes> {
-    let mut copy = zeroed_bytes(original.len())?;
-    copy.copy_from_slice(original);
-    original.release();
-    Ok(Bytes::new(copy))
-}
-
-fn read<T>(
-    path: &Path,
-    options: &Options,
-    decode: fn(&Bytes, &mut dyn ExternalData, &Limits) -> Result<T>,
-) -> Result<(T, Source)> {
-    let (access, limits) = (options.access(), options.limits_in_force());
-    let mut folder = Folder { model: path, access };
-    let decoded = Source::read(Opened::at(path, access)?, &mut folder, &limits, decode);
-    decoded.map_err(|error| error.at(path.display()))
 }

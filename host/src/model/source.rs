@@ -1,16 +1,19 @@
 //! The file that a model was loaded from.
 
-use std::{collections::HashMap, fs::File, io::Read, path::Path, sync::Arc};
+use std::{collections::HashMap, fs::File, io::Read, os::unix::fs::FileExt, path::Path};
 
 use pumice_core::{
-    Limits, Result,
+    Interrupt, Limits, LoadOptions, Result,
     compiled::{CompiledFile, Contents},
-    error,
-    onnx::ExternalData,
+    error, heap,
+    onnx::{ExternalData, NoExternalData},
     tensor::Bytes,
 };
 
-use crate::system::{self, Access};
+use crate::system::{self, Access, Folder, OpenFile, current_stack};
+
+/// Makes a model or a description of an ONNX file.
+pub type Decode<T> = fn(&Bytes, &mut dyn ExternalData, &LoadOptions) -> Result<T>;
 
 /// A model's file, told by content.
 pub enum Opened {
@@ -26,34 +29,80 @@ impl Opened {
         }
     }
 
-    /// Of a compiled file, [`Access::Copy`] copies only the sections that come to be used.
-    pub fn at(path: &Path, access: Access) -> Result<Self> {
-        let open =
-            |access| Self::of(system::open(path, access)?).map_err(|why| why.at(path.display()));
-        if access == Access::Copy
-            && path.is_file()
-            && let Self::Compiled(mapped) = open(Access::Map)?
-        {
-            let file =
-                Arc::new(File::open(path).map_err(|why| system::io_error("read", path, &why))?);
-            return mapped
-                .relocated(|range, _| system::read_on_demand(&file, range))
-                .map(Self::Compiled);
-        }
-        open(access)
+    /// Of a compiled file, [`Access::Copy`] reads each section only when it comes to be used.
+    pub fn of_file(file: &OpenFile, access: Access, interrupt: &Interrupt) -> Result<Self> {
+        let mut start = [0; 8];
+        let has_start = file.is_sized && file.file.read_exact_at(&mut start, 0).is_ok();
+        let opened = if access == Access::Copy && has_start && CompiledFile::is_compiled(&start) {
+            let source = file.file.clone();
+            CompiledFile::read_with(file.size(), move |range| {
+                system::read_on_demand(&source, range)
+            })
+            .map(Self::Compiled)
+        } else {
+            Self::of(file.bytes(access, interrupt)?)
+        };
+        opened.map_err(|why| why.at(file.path.display()))
     }
 
     pub fn compiled_at(path: &Path, access: Access) -> Result<CompiledFile> {
-        match Self::at(path, access)? {
+        match Self::of_file(&OpenFile::at(path)?, access, &Interrupt::default())? {
             Self::Compiled(file) => Ok(file),
             Self::Onnx(_) => {
                 Err(error!(InvalidModel, "{} is not a compiled model", path.display()))
             }
         }
     }
+
+    /// Gives the ONNX model in it to `decode`, with the external data beside the `file` that it is.
+    pub fn decode_beside<T>(
+        self,
+        file: &OpenFile,
+        access: Access,
+        options: &LoadOptions,
+        decode: Decode<T>,
+    ) -> Result<(T, Source)> {
+        let mut folder = Folder::of(file, access, options.interrupt);
+        let decoded = self.decode_with(&mut folder, options, decode);
+        // A change comes first, because it may be the cause of any other failure.
+        folder.check_unchanged()?;
+        decoded.map_err(|error| error.at(file.path.display()))
+    }
+
+    /// Gives the ONNX model in it to `decode`, with no external data.
+    pub fn decode<T>(self, options: &LoadOptions, decode: Decode<T>) -> Result<(T, Source)> {
+        self.decode_with(&mut NoExternalData, options, decode)
+    }
+
+    fn decode_with<T>(
+        self,
+        folder: &mut dyn ExternalData,
+        options: &LoadOptions,
+        decode: Decode<T>,
+    ) -> Result<(T, Source)> {
+        let decode =
+            |file: &Bytes, external: &mut dyn ExternalData| decode(file, external, options);
+        let file = match self {
+            Self::Onnx(file) => file,
+            Self::Compiled(file) => {
+                return Ok((file.decode(options.interrupt, decode)?, Source::Compiled(file)));
+            }
+        };
+        let mut external = HashMap::new();
+        let mut open = Opener(|location: &str| {
+            let data = folder.open(location)?;
+            heap::ensure_room(external.len() * 8 * size_of::<(String, Bytes)>())?;
+            external.insert(location.into(), data.clone());
+            Ok(data)
+        });
+        let decoded = decode(&file, &mut open)?;
+        // Decoding touched pages all over a mapped file, most of them weights that are not needed yet.
+        file.release();
+        Ok((decoded, Source::Onnx { file, external }))
+    }
 }
 
-/// What it takes to write a model out again.
+/// What it takes to write a model out again. It keeps all the plain weights in memory.
 #[derive(Clone, Debug)]
 pub enum Source {
     Onnx { file: Bytes, external: HashMap<String, Bytes> },
@@ -61,45 +110,21 @@ pub enum Source {
 }
 
 impl Source {
-    /// Gives the ONNX model in `file` to `decode`.
-    pub fn read<T>(
-        file: Opened,
-        folder: &mut dyn ExternalData,
-        limits: &Limits,
-        decode: fn(&Bytes, &mut dyn ExternalData, &Limits) -> Result<T>,
-    ) -> Result<(T, Self)> {
-        let decode = |file: &Bytes, external: &mut dyn ExternalData| decode(file, external, limits);
-        let file = match file {
-            Opened::Onnx(file) => file,
-            Opened::Compiled(file) => return Ok((file.decode(decode)?, Self::Compiled(file))),
-        };
-        let mut external = HashMap::new();
-        let mut open = Opener(|location: &str| {
-            folder.open(location).inspect(|data| _ = external.insert(location.into(), data.clone()))
-        });
-        let decoded = decode(&file, &mut open)?;
-        // Decoding touched pages all over the file, most of them weights that are not needed yet.
-        file.release();
-        Ok((decoded, Self::Onnx { file, external }))
-    }
-
-    pub fn compiled(&self) -> Option<&CompiledFile> {
-        match self {
-            Self::Compiled(file) => Some(file),
-            Self::Onnx { .. } => None,
-        }
-    }
-
     /// The graph and the weights, as sections.
-    pub fn contents(&self) -> Result<Contents> {
+    pub fn contents(&self, interrupt: &Interrupt) -> Result<Contents> {
         match self {
-            Self::Compiled(file) => file.durable_contents(),
+            Self::Compiled(file) => file.durable_contents(interrupt),
             Self::Onnx { file, external } => {
                 let mut open = Opener(|location: &str| {
                     let unused = || error!(InvalidModel, "a stray tensor is in `{location}`");
                     external.get(location).cloned().ok_or_else(unused)
                 });
-                Contents::of_onnx(file, &mut open)
+                let options = LoadOptions::new(&Limits::WIDEST, interrupt);
+                Contents::of_onnx_with(
+                    file,
+                    &mut open,
+                    &LoadOptions { stack: current_stack(), ..options },
+                )
             }
         }
     }

@@ -58,6 +58,9 @@ const KEYS: &[(&[&str], Setter)] = &[
     (&["mem_limit", "gpu_mem_limit", "migraphx_mem_limit"], |options, text| {
         size(text).map(|bytes| options.mem_limit = (bytes != usize::MAX).then_some(bytes))
     }),
+    (&["allow_newer_opsets"], |options, text| {
+        boolean(text).map(|on| options.allow_newer_opsets = on)
+    }),
     (&["max_nesting"], |options, text| depth(text).map(|most| options.limits.nesting = most)),
     (&["max_nodes"], |options, text| count(text).map(|most| options.limits.nodes = most)),
     (&["max_tensor_size"], |options, text| {

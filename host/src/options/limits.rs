@@ -1,8 +1,9 @@
 //! The `max_*` keys, which bound what a file can ask for, and the bounds on options themselves.
 
-use pumice_core::{Limits, Result, ensure};
+use pumice_core::{Interrupt, Limits, LoadOptions, Result, ensure};
 
 use super::{Options, values::number};
+use crate::system::current_stack;
 
 /// However tight the memory limit, loading may fold this much.
 const LEAST_FOLDED: usize = 1 << 20;
@@ -25,6 +26,12 @@ impl Options {
     pub fn limits_in_force(&self) -> Limits {
         let room = self.limit().map_or(usize::MAX, |bytes| bytes.max(LEAST_FOLDED));
         Limits { folded_size: self.limits.folded_size.min(room), ..self.limits }
+    }
+
+    /// How the calling thread loads a model under these.
+    pub(crate) fn for_load<'a>(&self, interrupt: &'a Interrupt<'a>) -> LoadOptions<'a> {
+        let (limits, allow_newer_opsets) = (self.limits_in_force(), self.allow_newer_opsets);
+        LoadOptions { limits, allow_newer_opsets, interrupt, stack: current_stack() }
     }
 }
 

@@ -63,6 +63,7 @@ pub struct Options {
     pub(crate) extend_strategy: ExtendStrategy,
     pub(crate) camera: Option<Camera>,
     pub(crate) copy_weights: bool,
+    pub(crate) allow_newer_opsets: bool,
     pub(crate) reuse: compiled::Reuse,
     pub(crate) toolchain: Toolchain,
     pub(crate) reserve_runs: usize,
@@ -93,7 +94,8 @@ impl Default for Options {
             budget: None,
             extend_strategy: ExtendStrategy::default(),
             camera: None,
-            copy_weights: false,
+            copy_weights: true,
+            allow_newer_opsets: false,
             reuse: compiled::Reuse::default(),
             toolchain: Toolchain::default(),
             reserve_runs: 0,
@@ -188,9 +190,16 @@ impl Options {
         Self { extend_strategy, ..self }
     }
 
-    /// Whether to copy weights rather than map them, so that their file may be overwritten in place.
+    /// Whether a model's files are read into memory, which is the default. If not they are mapped,
+    /// and must not be written to or truncated while the model or a session of it lives.
     pub fn copy_weights(self, copy_weights: bool) -> Self {
         Self { copy_weights, ..self }
+    }
+
+    /// Whether a model of a newer operator set than Pumice knows is read as one of the newest that
+    /// it knows. Its answers are then wrong wherever an operator's meaning has changed.
+    pub fn allow_newer_opsets(self, allow_newer_opsets: bool) -> Self {
+        Self { allow_newer_opsets, ..self }
     }
 
     /// Takes the memory for this many concurrent runs, at most 1,024, while preparing, as

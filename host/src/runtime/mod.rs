@@ -13,7 +13,7 @@ use std::{
 };
 
 use pumice_core::{
-    Limits, Result, bail,
+    Interrupt, Limits, Result, bail,
     device::Device,
     memory::{Budget, Statistics},
     program::Program,
@@ -203,9 +203,14 @@ impl Runtime {
         self.0.gpu.as_ref()
     }
 
-    pub(crate) fn build(&self, blueprint: &Blueprint, lean: bool) -> Result<Arc<Program>> {
+    pub(crate) fn build(
+        &self,
+        blueprint: Blueprint,
+        lean: bool,
+        interrupt: &Interrupt,
+    ) -> Result<Arc<Program>> {
         let _turn = self.turn();
-        blueprint.prepare(self.devices(), lean)
+        blueprint.prepare(self.devices(), lean, interrupt)
     }
 
     /// Keeps other threads from preparing on the GPU.

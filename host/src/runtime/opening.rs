@@ -109,6 +109,6 @@ fn has_code_for(target: &driver::Target, model: Option<&Model>, options: &Option
     let wanted = [env!("CARGO_PKG_VERSION"), &Kind::Code.to_string(), target.name()];
     let own = model.and_then(Model::compiled).cloned();
     let loaded =
-        options.reuse.load_path().and_then(|path| open_for_artefacts(path, Access::Map).ok());
+        options.reuse.load_path().and_then(|path| open_for_artefacts(path, Access::Copy).ok());
     own.iter().chain(&loaded).any(|file| file.artefacts().any(|artefact| artefact == wanted))
 }

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Instant};
 
 use bytemuck::Pod;
 use pumice_core::{
-    Error, Result, ensure, error,
+    Error, Interrupt, Result, ensure, error, heap,
     model::Signature,
     program::{self, Bindings, Bound, Observer, RunOptions},
     tensor::{Element, Layout, Shape, Tensor, TensorRef},
@@ -55,7 +55,9 @@ impl Context {
     /// As [`Self::run_with`], but an interrupt acts only between steps. So this leaves no work on a
     /// GPU, and never returns if one hangs, which a watchdog can tell from a run that is only late.
     pub fn run_until_idle(&mut self, inputs: &[TensorRef], mut options: RunOptions) -> Result<()> {
-        self.execute(|executor| executor.run_with(inputs, reborrow(&mut options)))
+        self.execute(options.interrupt, |executor| {
+            executor.run_with(inputs, reborrow(&mut options))
+        })
     }
 
     /// As [`Self::run_with`], with inputs and outputs in the caller's memory: the host's, or a
@@ -64,7 +66,9 @@ impl Context {
     /// While the application captures the stream that it lent, this only adds to that capture.
     pub fn run_bound(&mut self, bindings: Bindings, mut options: RunOptions) -> Result<()> {
         interruptible(options.interrupt, || {
-            self.execute(|executor| executor.run_bound(bindings, reborrow(&mut options)))
+            self.execute(options.interrupt, |executor| {
+                executor.run_bound(bindings, reborrow(&mut options))
+            })
         })
     }
 
@@ -79,8 +83,10 @@ impl Context {
     #[allow(unsafe_code, reason = "the device outlasts the borrows of its bindings")]
     pub unsafe fn enqueue(&mut self, bindings: Bindings, mut options: RunOptions) -> Result<()> {
         interruptible(options.interrupt, || {
-            // SAFETY: the caller's promise.
-            self.execute(|executor| unsafe { executor.enqueue(bindings, reborrow(&mut options)) })
+            self.execute(options.interrupt, |executor| {
+                // SAFETY: the caller's promise.
+                unsafe { executor.enqueue(bindings, reborrow(&mut options)) }
+            })
         })
     }
 
@@ -93,7 +99,7 @@ impl Context {
 
     /// Takes now the memory that a run on inputs of `shapes` needs.
     pub fn reserve(&mut self, shapes: &[Shape]) -> Result<()> {
-        self.execute(|executor| executor.reserve(shapes))
+        self.execute(None, |executor| executor.reserve(shapes))
     }
 
     /// Gives the context's memory back to the arenas, and with it the last run's outputs.
@@ -140,20 +146,32 @@ impl Context {
     /// Copies all the last run's outputs to the heap.
     pub fn outputs(&mut self) -> Result<Outputs> {
         let ports = self.preparation.ports.clone();
-        let tensors = (0..ports.signature.outputs.len()).map(|index| self.output(index));
-        Ok(Outputs { tensors: tensors.collect::<Result<_>>()?, ports })
+        let (count, mut tensors) = (ports.signature.outputs.len(), Vec::new());
+        heap::reserve(&mut tensors, count)?;
+        for index in 0..count {
+            heap::ensure_room(0)?;
+            tensors.push(self.output(index)?);
+        }
+        Ok(Outputs { tensors, ports })
     }
 
     fn last_run(&mut self) -> Result<&mut program::Context> {
         self.executor.own_mut()?.as_mut().ok_or_else(no_run)
     }
 
-    fn execute(&mut self, mut work: impl FnMut(&mut program::Context) -> Result<()>) -> Result<()> {
+    fn execute(
+        &mut self,
+        interrupt: Option<&dyn Fn() -> Result<()>>,
+        mut work: impl FnMut(&mut program::Context) -> Result<()>,
+    ) -> Result<()> {
         let place = self.executor.own_mut()?;
         if let Some(executor) = place {
             return work(executor);
         }
-        *place = Some(self.preparation.try_out(|| self.preparation.start(&mut work))?);
+        *place = Some(
+            self.preparation
+                .try_out(|| self.preparation.start(&Interrupt::new(interrupt), &mut work))?,
+        );
         Ok(())
     }
 
@@ -168,7 +186,8 @@ impl Context {
             return Ok(Vec::new());
         }
         let reserve_one = |_| {
-            let executor = preparation.start(|executor| executor.reserve(shapes))?;
+            let executor =
+                preparation.start(&Interrupt::default(), |executor| executor.reserve(shapes))?;
             Ok(Self { executor: Local::new(Some(executor)), preparation: preparation.clone() })
         };
         preparation.try_out(|| (0..runs).map(reserve_one).collect())
@@ -179,9 +198,10 @@ impl Preparation {
     /// A new executor that has done `work`.
     fn start(
         &self,
+        interrupt: &Interrupt,
         work: impl FnOnce(&mut program::Context) -> Result<()>,
     ) -> Result<program::Context> {
-        let mut executor = program::Context::new(self.program()?)?;
+        let mut executor = program::Context::new(self.program(interrupt)?)?;
         work(&mut executor).map(|()| executor)
     }
 }
@@ -192,11 +212,11 @@ impl fmt::Debug for Context {
     }
 }
 
-/// For [`RunOptions::interrupt`]: stops a run at the first step that would start after `instant`,
-/// or that a GPU is still doing then.
+/// An interrupt that stops a run or a load at `instant`. See [`RunOptions::interrupt`] and
+/// [`Runtime::open_interruptible`](crate::Runtime::open_interruptible).
 pub fn deadline(instant: Instant) -> impl Fn() -> Result<()> {
     move || {
-        ensure!(Instant::now() < instant, Deadline, "the run passed its deadline");
+        ensure!(Instant::now() < instant, Deadline, "the deadline has passed");
         Ok(())
     }
 }

@@ -3,22 +3,23 @@
 //! Depends on `runtime`, `tuning` and `compiled`, and on the core's `program`.
 
 mod context;
+mod opening;
 mod pool;
 mod preparation;
 mod reuse;
 mod tensors;
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use pumice_core::{
-    ErrorKind, Result,
+    ErrorKind, Interrupt, Result,
     model::{Description, Signature},
-    program::{Footprint, Placement, RunOptions, Tenancy},
+    program::{Footprint, Placement, Program, RunOptions, Tenancy},
     tensor::Shape,
 };
 
 use crate::{
-    Model, Options, Runtime, SignatureExt, blueprint::Blueprint, gpu::driver::interruptible,
+    Options, Runtime, SignatureExt, blueprint::Blueprint, gpu::driver::interruptible,
     options::check_runs,
 };
 pub use context::{Context, deadline};
@@ -34,18 +35,8 @@ pub struct Session {
 }
 
 impl Session {
-    /// Loads the ONNX file or compiled model at `path`, and prepares it on a [`Runtime`] of its own.
-    pub fn open(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
-        Self::new(Model::open_with(path, options)?, options)
-    }
-
-    /// Prepares `model` on a [`Runtime`] of its own.
-    pub fn new(model: Model, options: &Options) -> Result<Self> {
-        Runtime::for_model(options, Some(&model))?.prepare(model)
-    }
-
-    fn prepare(runtime: &Runtime, blueprint: Blueprint) -> Result<Self> {
-        let preparation = Arc::new(Preparation::new(runtime.clone(), blueprint)?);
+    fn prepare(runtime: &Runtime, blueprint: Blueprint, interrupt: &Interrupt) -> Result<Self> {
+        let preparation = Arc::new(Preparation::new(runtime.clone(), blueprint, interrupt)?);
         let session = Self { pool: Pool::new(&preparation), preparation };
         let Options { reserve_runs, reserve_shapes, .. } = runtime.options();
         if *reserve_runs > 0 || !reserve_shapes.is_empty() {
@@ -53,7 +44,7 @@ impl Session {
             let shapes = shapes.map_err(|error| error.at("option `reserve_shapes`"))?;
             session.reserve(&shapes, (*reserve_runs).max(1))?;
         }
-        Ok(session)
+        interrupt.check().map(|()| session)
     }
 
     /// Runs the model on `inputs`, given by name in any order, and returns all its outputs.
@@ -115,17 +106,17 @@ impl Session {
     /// The memory that runs on inputs of `shapes` take, or `None` if sizes depend on their data.
     /// [`SignatureExt::input_shapes`] helps to list the shapes.
     pub fn predict(&self, shapes: &[Shape]) -> Result<Option<Footprint>> {
-        self.preparation.program()?.predict(shapes)
+        self.program()?.predict(shapes)
     }
 
     /// Where and when each value of such a run lives among the activations.
     pub fn memory_map(&self, shapes: &[Shape]) -> Result<Vec<Tenancy>> {
-        self.preparation.program()?.memory_map(shapes)
+        self.program()?.memory_map(shapes)
     }
 
     /// The device of each compute step.
     pub fn placement(&self) -> Result<Vec<Placement>> {
-        Ok(self.preparation.program()?.placement().to_vec())
+        Ok(self.program()?.placement().to_vec())
     }
 
     /// Whether the memory limit made the session take the smallest kernels over the fastest.
@@ -169,6 +160,10 @@ impl Session {
     /// The devices, arenas and budget under the session.
     pub fn runtime(&self) -> &Runtime {
         &self.preparation.runtime
+    }
+
+    fn program(&self) -> Result<Arc<Program>> {
+        self.preparation.program(&Interrupt::default())
     }
 }
 

@@ -1,8 +1,11 @@
 //! A session's program, and its second chance under a tight memory limit.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{
+    mem,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
-use pumice_core::{ErrorKind, Result, model::Description, program::Program};
+use pumice_core::{ErrorKind, Interrupt, Result, heap, model::Description, program::Program};
 
 use crate::{Runtime, blueprint::Blueprint, ports::Ports, process::Local, system::TrimOnDrop};
 
@@ -31,28 +34,50 @@ enum Stage {
     Settled(Arc<Program>),
 }
 
-impl Preparation {
-    pub fn new(runtime: Runtime, blueprint: Blueprint) -> Result<Self> {
-        let model = &blueprint.model;
-        let (signature, description) = (model.signature.clone(), model.description.clone());
-        let precision = blueprint.precision.clone();
+impl State {
+    fn settled(program: Arc<Program>, lean: bool) -> Self {
+        Self { stage: Stage::Settled(program), lean }
+    }
+
+    /// Keeps `blueprint`, and so the plain weights, for as long as the lean program may be needed.
+    fn with_second_chance(
+        runtime: &Runtime,
+        blueprint: Blueprint,
+        interrupt: &Interrupt,
+    ) -> Result<Self> {
         let has_limit = runtime.budget().limit().is_some();
-        let state = match runtime.build(&blueprint, false) {
+        if has_limit {
+            blueprint.preload(interrupt)?;
+        }
+        match runtime.build(blueprint.try_clone()?, false, interrupt) {
             Ok(program) if has_limit => {
                 let stage =
                     Stage::OnTrial { blueprint: Box::new(blueprint), program: Some(program) };
-                State { stage, lean: false }
+                Ok(Self { stage, lean: false })
             }
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                let stage = Stage::Settled(runtime.build(&blueprint, true)?);
+                let program = runtime.build(blueprint, true, interrupt)?;
                 warn_of_lean_kernels();
-                State { stage, lean: true }
+                Ok(Self::settled(program, true))
             }
-            program => State { stage: Stage::Settled(program?), lean: false },
+            program => Ok(Self::settled(program?, false)),
+        }
+    }
+}
+
+impl Preparation {
+    pub fn new(runtime: Runtime, mut blueprint: Blueprint, interrupt: &Interrupt) -> Result<Self> {
+        let (description, precision) =
+            (mem::take(&mut blueprint.model.description), blueprint.precision.take());
+        heap::ensure_room(3 * blueprint.model.signature.heap_bytes())?;
+        let ports = Ports::new(blueprint.model.signature.clone()).into();
+        let state = match blueprint.has_lean_kernels(runtime.devices()) {
+            true => State::with_second_chance(&runtime, blueprint, interrupt)?,
+            false => State::settled(runtime.build(blueprint, false, interrupt)?, false),
         };
         Ok(Self {
             runtime,
-            ports: Ports::new(signature).into(),
+            ports,
             description,
             precision,
             state: Local::new(state.into()),
@@ -60,15 +85,16 @@ impl Preparation {
         })
     }
 
-    pub fn program(&self) -> Result<Arc<Program>> {
+    /// The program. If it has to be prepared again, `interrupt` stops that.
+    pub fn program(&self, interrupt: &Interrupt) -> Result<Arc<Program>> {
         let State { stage, lean } = &mut *self.state()?;
         match stage {
             Stage::Settled(program) | Stage::OnTrial { program: Some(program), .. } => {
                 Ok(program.clone())
             }
-            Stage::OnTrial { blueprint, program } => {
-                Ok(program.insert(self.runtime.build(blueprint, *lean)?).clone())
-            }
+            Stage::OnTrial { blueprint, program } => Ok(program
+                .insert(self.runtime.build(blueprint.try_clone()?, *lean, interrupt)?)
+                .clone()),
         }
     }
 

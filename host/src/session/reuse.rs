@@ -3,70 +3,31 @@
 //! The graph and the weights are always those of the model that was given. A file that an option
 //! names only lends its artefacts, so the worst that a wrong one can do is to lend none.
 
-use std::{path::Path, sync::Arc};
+use std::{fs, path::Path, sync::Arc};
 
 use pumice_core::{
-    Result,
+    Interrupt, Result,
     compiled::{CompiledFile, Contents},
-    ensure,
-    tensor::Storage,
+    ensure, heap,
 };
 
 use super::Session;
 use crate::{
     Model, Options, Runtime,
     blueprint::{Blueprint, Folder, KernelCache, ModelStore, compiler_identity},
-    compiled::{durable_contents, save},
+    compiled::{durable_contents, save, with_options},
     cpu::Isa,
     model::{ensure_replaceable, open_for_artefacts},
     system::{Access, TrimOnDrop},
     tuning,
 };
 
-impl Runtime {
-    /// Loads the file at `path` as [`Model::open`] does, and prepares it.
-    pub fn open(&self, path: impl AsRef<Path>) -> Result<Session> {
-        self.open_interruptible(path, &|| Ok(()))
-    }
-
-    /// As [`Self::open`], but polls `interrupt` on the calling thread, and gives up with its error.
-    /// That may be a [`deadline`](crate::deadline), or look at a flag that another thread sets.
-    pub fn open_interruptible(
-        &self,
-        path: impl AsRef<Path>,
-        interrupt: &dyn Fn() -> Result<()>,
-    ) -> Result<Session> {
-        interrupt()?;
-        self.prepare_interruptible(Model::open_with(path, self.options())?, interrupt)
-    }
-
-    /// Loads `bytes` as [`Model::from_bytes`] does, and prepares them.
-    pub fn load(&self, bytes: impl Storage) -> Result<Session> {
-        self.prepare(Model::from_bytes_with(bytes, self.options())?)
-    }
-
-    /// Fuses `model`'s operators, places them, packs or uploads its weights and compiles its
-    /// kernels, as far as a compiled model or a cache does not have them. Afterwards no run
-    /// compiles anything.
-    pub fn prepare(&self, model: Model) -> Result<Session> {
-        self.prepare_interruptible(model, &|| Ok(()))
-    }
-
-    /// As [`Self::prepare`], with an `interrupt` as for [`Self::open_interruptible`].
-    pub fn prepare_interruptible(
-        &self,
-        model: Model,
-        interrupt: &dyn Fn() -> Result<()>,
-    ) -> Result<Session> {
-        self.check_process()?;
-        interrupt()?;
-        let _trim = TrimOnDrop;
-        prepare(self, model)
-    }
-}
-
 /// Prepares `model` on `runtime`, with whatever has been built for it before.
-fn prepare(runtime: &Runtime, mut model: Model) -> Result<Session> {
+pub(super) fn prepare(runtime: &Runtime, model: Model, interrupt: &Interrupt) -> Result<Session> {
+    runtime.check_process()?;
+    interrupt.check()?;
+    heap::ensure_room(0)?;
+    let _trim = TrimOnDrop;
     let options = model.options_over(runtime.options())?;
     let reuse = &options.reuse;
     let folder = |path: &Path| Folder { path: path.into(), limit: reuse.cache_limit as u64 };
@@ -74,7 +35,8 @@ fn prepare(runtime: &Runtime, mut model: Model) -> Result<Session> {
     let models = reuse.model_cache.as_deref().map(folder);
 
     let needs_contents = load_path.or(save_path).is_some() || models.is_some();
-    let contents = needs_contents.then(|| durable_contents(&model, &options)).transpose()?;
+    let contents =
+        needs_contents.then(|| durable_contents(&model, &options, interrupt)).transpose()?;
     let digest = contents.as_ref().and_then(Contents::model_digest);
     let entry = models.as_ref().map(|models| models.entry(&identity(runtime, &options, digest)));
     let loaded = load_path.and_then(|path| load(path, digest, options.access()));
@@ -82,17 +44,18 @@ fn prepare(runtime: &Runtime, mut model: Model) -> Result<Session> {
         let file = Folder::open(entry, options.access());
         file.inspect_err(|why| log::warn!("the cached model is passed over: {why}")).ok()?
     });
+    let cached = cached.filter(|file| file.model_digest() == digest);
     // What a path already holds is not written again, as long as it serves.
     let is_saved =
         load_path == save_path && loaded.as_ref().is_some_and(|file| options.are_those_of(file));
     let is_cached = cached.is_some();
+    // The contents keep the plain weights in memory. If a file falls short after all, it has them too.
+    let will_write = save_path.is_some() && !is_saved || models.is_some() && !is_cached;
+    let (contents, lender) = (contents.filter(|_| will_write), cached.clone().or(loaded.clone()));
 
-    if options.copy_weights {
-        model.copy_weights()?;
-    }
     let mut store = ModelStore::default();
     let own = model.compiled().cloned();
-    store.files = [own, loaded, cached].into_iter().flatten().collect();
+    store.files = Vec::from_iter([own, loaded, cached].into_iter().flatten()).into();
     store.cache = reuse.kernel_cache.as_deref().map(folder).map(KernelCache::new);
     store.forbids_building = !reuse.recompile;
     if save_path.is_some() || models.is_some() {
@@ -100,21 +63,37 @@ fn prepare(runtime: &Runtime, mut model: Model) -> Result<Session> {
     }
     let store = Arc::new(store);
     let blueprint = Blueprint::new(model, &options, &*runtime.devices()[0], Some(store.clone()))?;
-    tuning::before_preparing(runtime, &blueprint, &options)?;
-    let session = Session::prepare(runtime, blueprint)?;
+    tuning::before_preparing(runtime, &blueprint, &options, interrupt)?;
+    let session = Session::prepare(runtime, blueprint, interrupt)?;
 
-    let Some(mut contents) = contents else { return Ok(session) };
-    contents.append(store.finish_recording());
-    if let Some(path) = save_path.filter(|_| !(is_saved && store.files_sufficed()))
-        && let Err(why) = ensure_replaceable(path).and_then(|()| save(&contents, path))
+    let artefacts = store.finish_recording();
+    let save_path = save_path.filter(|_| !(is_saved && store.files_sufficed()));
+    let entry = models.zip(entry).filter(|_| !(is_cached && store.files_sufficed()));
+    let contents = match (contents, lender) {
+        _ if save_path.is_none() && entry.is_none() => return Ok(session),
+        (Some(contents), _) => Ok(contents),
+        (None, Some(file)) => file.durable_contents(interrupt).map(|it| with_options(it, &options)),
+        (None, None) => unreachable!("only a file that is there spares the contents"),
+    };
+    let contents = contents.map(|mut contents| {
+        contents.append(artefacts);
+        contents
+    });
+    let contents = || contents.as_ref().map_err(Clone::clone);
+    if let Some(path) = save_path
+        && let Err(why) = ensure_replaceable(path).and_then(|()| save(contents()?, path, interrupt))
     {
+        interrupt.outcome()?;
         log::warn!("the compiled model is not saved: {why}");
     }
-    if let Some((models, entry)) =
-        models.zip(entry).filter(|_| !(is_cached && store.files_sufficed()))
-    {
-        if let Err(why) = models.save(&entry, &contents) {
+    if let Some((models, entry)) = entry {
+        if let Err(why) = contents().and_then(|contents| models.save(&entry, contents, interrupt)) {
+            interrupt.outcome()?;
             log::warn!("the compiled model is not cached: {why}");
+        }
+        if contents().is_err() {
+            // An entry that can neither serve nor be mended makes way for a new one.
+            let _ = fs::remove_file(&entry);
         }
         models.trim();
     }

@@ -3,46 +3,129 @@
 #![allow(unsafe_code, reason = "mapping a file")]
 
 use std::{
-    fs::File,
+    fs::{File, OpenOptions},
     io::{self, Read},
     ops::Range,
-    os::unix::fs::FileTypeExt,
-    path::Path,
+    os::{
+        fd::AsRawFd,
+        unix::fs::{FileExt, FileTypeExt, OpenOptionsExt},
+    },
+    path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use memmap2::{Mmap, UncheckedAdvice};
 use pumice_core::{
-    Error, ErrorKind, Result,
+    Error, ErrorKind, Interrupt, Result, error, heap,
     tensor::{Bytes, Storage},
 };
+
+use super::{pages::Pages, snapshot::snapshot, version::Version};
 
 /// How to get at a file's bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// On demand. The file must not be changed in place while its bytes are in use.
+    /// Where they are. The file must not be changed in place while its bytes are in use.
     Map,
-    /// All at once, into the heap.
+    /// Into memory. A file that is written to meanwhile is an error.
     Copy,
 }
 
-/// The bytes of the file at `path`. What cannot be mapped, such as a pipe, is read.
+/// The bytes of the file at `path`.
 pub fn open(path: &Path, access: Access) -> Result<Bytes> {
-    let open = || {
-        let mut file = File::open(path)?;
-        let kind = file.metadata()?.file_type();
-        if !kind.is_file() && !kind.is_fifo() {
-            let what = if kind.is_dir() { "a folder" } else { "a device" };
-            return Err(io::Error::other(format!("it is {what}, not a file")));
+    OpenFile::at(path)?.bytes(access, &Interrupt::default())
+}
+
+/// A file or a pipe, open for reading.
+pub struct OpenFile {
+    pub file: Arc<File>,
+    pub path: PathBuf,
+    /// As it was opened.
+    pub version: Version,
+    /// Whether it has a size, and can be read at any offset. Those under `/proc` claim to be empty.
+    pub is_sized: bool,
+}
+
+impl OpenFile {
+    pub fn at(path: &Path) -> Result<Self> {
+        // Opening a pipe would otherwise wait for its writer, and no interrupt could stop that.
+        let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+        Self::new(file.map_err(|cause| io_error("read", path, &cause))?, path)
+    }
+
+    /// `file` must not block. `path` is for messages.
+    pub fn new(file: File, path: &Path) -> Result<Self> {
+        let facts = file.metadata().map_err(|cause| io_error("read", path, &cause))?;
+        if !facts.is_file() && !facts.file_type().is_fifo() {
+            let what = if facts.is_dir() { "a folder" } else { "a device" };
+            return Err(error!(Io, "cannot read {}: it is {what}, not a file", path.display()));
+        }
+        let (version, is_sized) = (Version::of(&facts), facts.is_file() && facts.len() > 0);
+        Ok(Self { file: file.into(), path: path.into(), version, is_sized })
+    }
+
+    pub fn size(&self) -> usize {
+        self.version.size.try_into().unwrap_or(usize::MAX)
+    }
+
+    /// All its bytes. What cannot be mapped is read.
+    pub fn bytes(&self, access: Access, interrupt: &Interrupt) -> Result<Bytes> {
+        if !self.is_sized {
+            return self.read_stream(interrupt);
         }
         // SAFETY: `Access::Map` passes on the condition that the file does not change.
-        if let Some(Ok(mapping)) = (access == Access::Map).then(|| unsafe { Mmap::map(&file) }) {
-            return Ok(Bytes::new(Mapped(mapping)));
+        match (access == Access::Map).then(|| unsafe { Mmap::map(&*self.file) }) {
+            Some(Ok(mapping)) => Ok(Bytes::new(Mapped(mapping))),
+            _ => self.copy(interrupt),
         }
+    }
+
+    fn copy(&self, interrupt: &Interrupt) -> Result<Bytes> {
+        let mut pages = Pages::new(self.size()).map_err(|why| why.at(self.path.display()))?;
+        self.version.settle(&self.file);
+        let filled = pages.fill(|offset, piece| {
+            interrupt.check()?;
+            self.file.read_exact_at(piece, offset as u64).map_err(|cause| self.error(&cause))
+        });
+        let now = Version::of(&self.file.metadata().map_err(|cause| self.error(&cause))?);
+        if self.version.has_same_contents(&now) {
+            filled.and_then(|()| snapshot(pages))
+        } else {
+            Err(changed(&self.path))
+        }
+    }
+
+    fn read_stream(&self, interrupt: &Interrupt) -> Result<Bytes> {
+        const PIECE: usize = 64 << 10;
+        const PATIENCE_MS: libc::c_int = 10;
         let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
-        Ok(Bytes::new(bytes))
-    };
-    open().map_err(|cause| io_error("read", path, &cause))
+        loop {
+            interrupt.check()?;
+            let mut wish =
+                libc::pollfd { fd: self.file.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+            // SAFETY: there is one entry, for an open descriptor.
+            if unsafe { libc::poll(&mut wish, 1, PATIENCE_MS) } <= 0 {
+                continue;
+            }
+            heap::reserve(&mut bytes, PIECE)?;
+            match (&*self.file).take(PIECE as u64).read_to_end(&mut bytes) {
+                Ok(..PIECE) => return Ok(Bytes::new(bytes)),
+                Err(cause) if cause.kind() != io::ErrorKind::WouldBlock => {
+                    return Err(self.error(&cause));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn error(&self, cause: &io::Error) -> Error {
+        io_error("read", &self.path, cause)
+    }
+}
+
+/// Says that the file at `path` did not stay one version for as long as it was being read.
+pub fn changed(path: &Path) -> Error {
+    error!(Io, "cannot read {}: it changed while it was being read", path.display())
 }
 
 /// Says that `cause` kept us from doing `verb` to `path`.

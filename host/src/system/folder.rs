@@ -1,19 +1,68 @@
 //! The files beside a model in which it keeps its weights.
 
-use std::path::{Component, Path};
+#![allow(unsafe_code, reason = "opening a file within a folder that is open")]
 
-use pumice_core::{Result, ensure, onnx::ExternalData, tensor::Bytes};
+use std::{
+    ffi::CString,
+    fs::{self, File},
+    io,
+    os::{
+        fd::{AsRawFd, FromRawFd},
+        unix::ffi::OsStrExt,
+    },
+    path::{Component, Path, PathBuf},
+};
 
-use super::{Access, io_error, open};
+use pumice_core::{Interrupt, Result, ensure, onnx::ExternalData, tensor::Bytes};
 
-/// Opens the external data of the model at `model`, and nothing outside its folder.
+use super::{Access, OpenFile, file::changed, io_error, version::Version};
+
+/// The longest path that Linux opens.
+const LONGEST_LOCATION: usize = libc::PATH_MAX as usize;
+
+/// Opens the external data of a model, and nothing outside its folder.
 pub struct Folder<'a> {
-    pub model: &'a Path,
-    pub access: Access,
+    model: &'a OpenFile,
+    access: Access,
+    interrupt: &'a Interrupt<'a>,
+    /// The files that have been read, as they were then.
+    read: Vec<(PathBuf, Version)>,
+}
+
+impl<'a> Folder<'a> {
+    pub fn of(model: &'a OpenFile, access: Access, interrupt: &'a Interrupt<'a>) -> Self {
+        Self { model, access, interrupt, read: Vec::new() }
+    }
+
+    /// Fails unless the model and all the data that was read are still there as they were. Files
+    /// that are replaced one by one would otherwise mix two models.
+    pub fn check_unchanged(&self) -> Result<()> {
+        let model = (!self.read.is_empty()).then_some((&self.model.path, &self.model.version));
+        for (path, version) in self.read.iter().map(|(path, version)| (path, version)).chain(model)
+        {
+            if !fs::metadata(path).is_ok_and(|now| version.has_same_contents(&Version::of(&now))) {
+                return Err(changed(path));
+            }
+        }
+        Ok(())
+    }
+
+    /// The folder that the model is in, and the one that it is really in if it is a link.
+    fn roots(&self) -> Result<[PathBuf; 2]> {
+        let path = &self.model.path;
+        let folder = resolve(&path.with_file_name("."))?;
+        let real = resolve(&folder.join(path.file_name().unwrap_or_default()))?;
+        // A link that has been turned elsewhere since the model was read must not vouch for a folder.
+        match open_without_links(&real)?.version.is_of_same_file(&self.model.version) {
+            true => Ok([folder, real.with_file_name("")]),
+            false => Err(changed(path)),
+        }
+    }
 }
 
 impl ExternalData for Folder<'_> {
     fn open(&mut self, location: &str) -> Result<Bytes> {
+        ensure!(location.len() < LONGEST_LOCATION, InvalidModel, "its data has too long a path");
         // Models saved on Windows name subfolders with backslashes.
         let relative = location.replace('\\', "/");
         let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
@@ -22,20 +71,53 @@ impl ExternalData for Folder<'_> {
             InvalidModel,
             "its data is in `{location}`, which is outside the model's folder"
         );
-        let resolve = |path: &Path| path.canonicalize().map_err(|why| io_error("read", path, &why));
-        let folder = resolve(&self.model.with_file_name("."))?;
-        let real_folder = resolve(self.model)?.with_file_name("");
+        let roots = self.roots()?;
 
         // A link to a model alone leaves its data beside the real file.
-        let [beside, beside_real] = [&folder, &real_folder].map(|folder| folder.join(&relative));
+        let [beside, beside_real] = roots.each_ref().map(|folder| folder.join(&relative));
         let data = resolve(&beside).or_else(|missing| resolve(&beside_real).or(Err(missing)))?;
         // A model hub's cache links both the model and its data into one folder of blobs.
         ensure!(
-            data.starts_with(&folder) || data.starts_with(&real_folder),
+            roots.iter().any(|folder| data.starts_with(folder)),
             InvalidModel,
             "its data is in `{location}`, a link that leads outside the model's folder"
         );
         ensure!(data.is_file(), InvalidModel, "its data is in `{location}`, which is not a file");
-        open(&data, self.access)
+        let file = open_without_links(&data)?;
+        self.read.push((data, file.version));
+        // A pipe that has just taken the file's place would never end.
+        if file.is_sized {
+            file.bytes(self.access, self.interrupt)
+        } else {
+            Ok(Bytes::new(Vec::new()))
+        }
     }
+}
+
+fn resolve(path: &Path) -> Result<PathBuf> {
+    path.canonicalize().map_err(|why| io_error("read", path, &why))
+}
+
+/// Opens a canonical `path` name by name, and follows no link on the way. So the file that is opened
+/// is where the path says, even if the folders have been changed since it was resolved.
+fn open_without_links(path: &Path) -> Result<OpenFile> {
+    let mut names = path.iter().peekable();
+    let mut opened: Option<File> = None;
+    while let Some(name) = names.next() {
+        let kind = match names.peek() {
+            Some(_) => libc::O_PATH | libc::O_DIRECTORY,
+            None => libc::O_RDONLY | libc::O_NONBLOCK | libc::O_NOCTTY,
+        };
+        let folder = opened.as_ref().map_or(libc::AT_FDCWD, File::as_raw_fd);
+        let name = CString::new(name.as_bytes()).unwrap_or_default();
+        // SAFETY: the name is a string, and the folder is open.
+        opened = match unsafe {
+            libc::openat(folder, name.as_ptr(), kind | libc::O_NOFOLLOW | libc::O_CLOEXEC)
+        } {
+            ..0 => return Err(io_error("read", path, &io::Error::last_os_error())),
+            // SAFETY: nothing else owns the descriptor.
+            descriptor => Some(unsafe { File::from_raw_fd(descriptor) }),
+        };
+    }
+    OpenFile::new(opened.expect("a canonical path has a root"), path)
 }

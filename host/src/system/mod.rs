@@ -1,4 +1,5 @@
-//! What the core needs of an operating system: pages for its arenas, and reading and replacing files.
+//! What the core needs of an operating system: pages for its arenas, the size of the stack, and
+//! reading and replacing files.
 //!
 //! Depends on the core's `memory`, `tensor` and `onnx`.
 
@@ -9,14 +10,19 @@ mod folder;
 mod heap;
 mod on_demand;
 mod pages;
+mod snapshot;
+mod stack;
 mod text;
+mod version;
 
 #[cfg(feature = "files")]
 pub use atomic::write_atomically;
 pub use atomic::{Durability, replace_file};
-pub use file::{Access, io_error, open};
+pub use file::{Access, OpenFile, io_error, open};
 pub use folder::Folder;
 pub use heap::{TrimOnDrop, trim_heap};
 pub use on_demand::read_on_demand;
 pub use pages::PageSource;
+pub use snapshot::snapshot_of;
+pub use stack::current_stack;
 pub use text::decode_text;

@@ -7,45 +7,51 @@ use std::{
     sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
-use memmap2::MmapMut;
 use pumice_core::{
-    Result, error,
+    Interrupt, Result,
     tensor::{Bytes, Storage},
 };
 
-/// The `range` of `file`, on pages of its own. What cannot be read is zero, so the caller must have
-/// a checksum for it.
+use super::pages::Pages;
+
+/// The `range` of `file`, in memory of its own. What cannot be read is zero, and the file may have
+/// changed by then, so the caller must have a checksum for it.
 pub fn read_on_demand(file: &Arc<File>, range: Range<usize>) -> Result<Bytes> {
-    let room = MmapMut::map_anon(range.len());
-    let room =
-        room.map_err(|why| error!(OutOfMemory, "no room for {} bytes: {why}", range.len()))?;
-    Ok(Bytes::new(OnDemand {
-        file: file.clone(),
-        range,
-        room: Some(room).into(),
-        copy: OnceLock::new(),
-    }))
+    let unread = Some((file.clone(), Pages::new(range.len())?)).into();
+    Ok(Bytes::new(OnDemand { range, unread, copy: OnceLock::new() }))
 }
 
 struct OnDemand {
-    file: Arc<File>,
     range: Range<usize>,
-    /// Mapped ahead, because reading cannot fail. It costs nothing until it is written.
-    room: Mutex<Option<MmapMut>>,
-    copy: OnceLock<MmapMut>,
+    /// The room is taken ahead, because looking cannot fail. It costs nothing until it is written.
+    unread: Mutex<Option<(Arc<File>, Pages)>>,
+    copy: OnceLock<Pages>,
 }
 
 impl Storage for OnDemand {
     fn bytes(&self) -> &[u8] {
-        self.copy.get_or_init(|| {
-            let room = self.room.lock().unwrap_or_else(PoisonError::into_inner).take();
-            let mut room = room.expect("only the first look takes it");
-            let _ = self.file.read_exact_at(&mut room, self.range.start as u64);
-            room
-        })
+        if self.copy.get().is_none() {
+            // Only an interrupt fails a load.
+            let _ = self.load(&Interrupt::default());
+        }
+        self.copy.wait().bytes()
     }
 
     fn size(&self) -> usize {
         self.range.len()
+    }
+
+    fn load(&self, interrupt: &Interrupt) -> Result<()> {
+        let mut unread = self.unread.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((file, room)) = &mut *unread {
+            room.fill(|offset, piece| {
+                let _ = file.read_exact_at(piece, (self.range.start + offset) as u64);
+                interrupt.spend(piece.len())
+            })?;
+        }
+        if let Some((_, room)) = unread.take() {
+            self.copy.get_or_init(|| room);
+        }
+        Ok(())
     }
 }

@@ -1,12 +1,13 @@
-//! Arena regions straight from the kernel.
+//! Memory straight from the kernel: arena regions, and room for what is read from files.
 
 #![allow(unsafe_code, reason = "mapping pages")]
 
-use std::ptr;
+use std::{ops::Range, ptr, slice};
 
 use pumice_core::{
-    Result,
-    memory::{Address, HeapSource, RegionSource},
+    Result, error,
+    memory::{Address, HeapSource, RegionSource, rounded},
+    tensor::Storage,
 };
 
 /// Below this, a mapping of its own would waste too much of its last page.
@@ -28,8 +29,7 @@ unsafe impl RegionSource for PageSource {
     fn acquire(&self, bytes: usize) -> Result<Option<Address>> {
         match bytes {
             ..SMALLEST_MAPPING => HeapSource.acquire(bytes),
-            SMALLEST_MAPPING..HUGE_PAGE => Ok(map(bytes).map(Address)),
-            _ => Ok(map_huge(bytes).map(Address)),
+            _ => Ok(map_aligned(bytes).map(Address)),
         }
     }
 
@@ -48,6 +48,91 @@ unsafe impl RegionSource for PageSource {
     }
 }
 
+/// Zeroed memory from [`PageSource`] that belongs to no arena. It is aligned as an arena's is.
+pub struct Pages {
+    start: Address,
+    length: usize,
+}
+
+impl Pages {
+    pub fn new(length: usize) -> Result<Self> {
+        let start = PageSource.acquire(rounded(length.max(1)))?;
+        let no_room = || error!(OutOfMemory, "there is no room for {length} bytes");
+        Ok(Self { start: start.ok_or_else(no_room)?, length })
+    }
+
+    /// Whether they are a mapping of their own, of which parts can be discarded.
+    pub fn is_mapping(&self) -> bool {
+        self.length >= SMALLEST_MAPPING
+    }
+
+    /// Has `write` fill them piece by piece. It is given each piece's offset.
+    pub fn fill(&mut self, mut write: impl FnMut(usize, &mut [u8]) -> Result<()>) -> Result<()> {
+        for offset in (0..self.length).step_by(HUGE_PAGE) {
+            let length = HUGE_PAGE.min(self.length - offset);
+            // SAFETY: the piece lies in the region, which is borrowed exclusively. The advice only
+            // takes all its page faults at once, and an old kernel may refuse it.
+            let piece = unsafe {
+                self.advise(offset..offset + length, libc::MADV_POPULATE_WRITE);
+                slice::from_raw_parts_mut(self.at(offset), length)
+            };
+            write(offset, piece)?;
+        }
+        Ok(())
+    }
+
+    /// Keeps the kernel from making huge pages again of those that have parts discarded.
+    pub fn stop_huge_pages(&self) {
+        // SAFETY: this advice changes no contents.
+        unsafe { self.advise(0..self.length, libc::MADV_NOHUGEPAGE) }
+    }
+
+    /// The bytes of `range`, without a borrow of any others.
+    pub fn part(&self, range: Range<usize>) -> &[u8] {
+        assert!(range.start <= range.end && range.end <= self.length);
+        // SAFETY: the range lies in the region, which is initialised.
+        unsafe { slice::from_raw_parts(self.at(range.start), range.len()) }
+    }
+
+    /// Gives the pages with these `numbers` back to the system.
+    ///
+    /// # Safety
+    ///
+    /// They must be among these, and none of their bytes is borrowed now or later.
+    pub unsafe fn discard(&self, numbers: Range<usize>) {
+        let size = page_size();
+        // SAFETY: the caller's promise.
+        unsafe { self.advise(numbers.start * size..numbers.end * size, libc::MADV_DONTNEED) }
+    }
+
+    /// # Safety
+    ///
+    /// `range` starts at one of these pages, and `advice` changes no bytes that are borrowed.
+    unsafe fn advise(&self, range: Range<usize>, advice: libc::c_int) {
+        if self.is_mapping() {
+            // SAFETY: the caller's promise.
+            unsafe { libc::madvise(self.at(range.start).cast(), range.len(), advice) };
+        }
+    }
+
+    fn at(&self, offset: usize) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.start.0 + offset)
+    }
+}
+
+impl Storage for Pages {
+    fn bytes(&self) -> &[u8] {
+        self.part(0..self.length)
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: `new` acquired the region with this size.
+        unsafe { PageSource.release(self.start, rounded(self.length.max(1))) }
+    }
+}
+
 fn map(bytes: usize) -> Option<usize> {
     let protection = libc::PROT_READ | libc::PROT_WRITE;
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
@@ -56,21 +141,29 @@ fn map(bytes: usize) -> Option<usize> {
     (start != libc::MAP_FAILED).then(|| start.expose_provenance())
 }
 
-/// Maps too much and cuts off both ends, to start at a huge page.
-fn map_huge(bytes: usize) -> Option<usize> {
-    // SAFETY: `sysconf` only reads.
-    let page = usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).ok()?;
-    let length = bytes.checked_next_multiple_of(page)?;
+/// Maps too much and cuts off both ends, to start at a huge page. Under a limit on the address
+/// space, what is cut off also leaves the heap room to grow.
+fn map_aligned(bytes: usize) -> Option<usize> {
+    let length = bytes.checked_next_multiple_of(page_size())?;
     let padded = map(length.checked_add(HUGE_PAGE)?)?;
-    let start = padded.next_multiple_of(HUGE_PAGE);
+    // Regions that are too small for a huge page stay side by side, which the kernel counts as one.
+    let is_huge = bytes >= HUGE_PAGE;
+    let start = if is_huge { padded.next_multiple_of(HUGE_PAGE) } else { padded + HUGE_PAGE };
     // SAFETY: all three ranges lie in the new mapping. The advice changes no contents, and a kernel
     // without huge pages may refuse it.
     unsafe {
         unmap(padded, start - padded);
         unmap(start + length, HUGE_PAGE - (start - padded));
-        libc::madvise(ptr::with_exposed_provenance_mut(start), length, libc::MADV_HUGEPAGE);
+        if is_huge {
+            libc::madvise(ptr::with_exposed_provenance_mut(start), length, libc::MADV_HUGEPAGE);
+        }
     }
     Some(start)
+}
+
+pub fn page_size() -> usize {
+    // SAFETY: `sysconf` only reads, and every system knows this number.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 /// # Safety

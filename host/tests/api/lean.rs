@@ -1,6 +1,6 @@
 //! The second chance of a model whose fastest kernels do not fit the limit.
 
-use std::sync::Arc;
+use std::{fs, sync::Arc};
 
 use pumice::{Budget, ErrorKind, Options, PageSource, Purpose, Result, Runtime, Session};
 use pumice_core::{
@@ -9,7 +9,7 @@ use pumice_core::{
     portable::{self, Portable},
 };
 
-use crate::{apply, quadrupler, shapes};
+use crate::{apply, on_cpu, quadrupler, scaling_file, scratch, shapes};
 
 const MIB: usize = 1 << 20;
 /// Each of the model's two values then takes a quarter of a MiB.
@@ -55,9 +55,13 @@ impl Kernel for Padded {
 }
 
 fn prepare_within(limit: usize) -> Result<Session> {
+    runtime_within(limit).prepare(quadrupler())
+}
+
+fn runtime_within(limit: usize) -> Runtime {
     let arena = Arena::new(Box::new(PageSource), Default::default(), Budget::new(Some(limit)));
     let device = Arc::new(Hungry(Portable::new(arena)));
-    Runtime::with_devices(vec![device], &Options::new())?.prepare(quadrupler())
+    Runtime::with_devices(vec![device], &Options::new()).unwrap()
 }
 
 #[test]
@@ -80,4 +84,15 @@ fn reserving_no_runs_leaves_the_second_chance() {
     session.reserve(&shapes(ROWS), 0).unwrap();
     assert_eq!(apply(&session, ROWS, 1.0), Ok(4.0));
     assert!(session.is_lean());
+}
+
+#[test]
+fn the_second_chance_does_not_need_the_models_file() {
+    let path = scratch(&[]).join("model");
+    for file in [scaling_file(2.0), quadrupler().compile(&[], &on_cpu()).unwrap().to_bytes()] {
+        fs::write(&path, file).unwrap();
+        let session = runtime_within(2 * MIB + MIB / 4).open(&path).unwrap();
+        fs::write(&path, scaling_file(3.0)).unwrap();
+        assert_eq!((apply(&session, ROWS, 1.0), session.is_lean()), (Ok(4.0), true));
+    }
 }

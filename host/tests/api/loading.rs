@@ -1,6 +1,13 @@
 //! Models in files, and their external data.
 
-use std::{fs, os::unix::fs::symlink, path::Path};
+use std::{
+    ffi::CString,
+    fs,
+    os::unix::{ffi::OsStrExt, fs::symlink},
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+};
 
 use pumice::{ErrorKind, Model, Result, Session};
 
@@ -24,7 +31,7 @@ fn external_model(location: &str) -> Vec<u8> {
 }
 
 fn weight_of(model: &Path) -> Result<f32> {
-    let mut context = Session::open(model, &on_cpu())?.context();
+    let mut context = Session::open(model, &on_cpu().threads(1))?.context();
     context.run(&[])?;
     Ok(context.output(0)?.to_vec()[0])
 }
@@ -69,22 +76,44 @@ fn external_data_outside_the_models_folder_is_refused() {
 }
 
 #[test]
-fn copied_weights_survive_their_file_being_overwritten() {
-    let path = scratch(&[]).join("model.onnx");
-    fs::write(&path, scaling_file(2.0)).unwrap();
-    // The portable kernels read their weights where they are.
-    let options = on_cpu().device(pumice::DeviceChoice::Portable).copy_weights(true);
-    let opened = Session::open(&path, &options).unwrap();
-    let prepared = Session::new(Model::open(&path).unwrap(), &options).unwrap();
-    fs::write(&path, scaling_file(3.0)).unwrap();
-    assert_eq!([apply(&opened, 1, 1.0), apply(&prepared, 1, 1.0)], [Ok(4.0), Ok(4.0)]);
+fn a_folder_that_turns_into_a_link_while_loading_leads_nowhere_outside() {
+    let root = scratch(&["model/weights", "other"]);
+    fs::write(root.join("model/model.onnx"), external_model("weights/w.bin")).unwrap();
+    fs::write(root.join("model/weights/w.bin"), WEIGHT).unwrap();
+    fs::write(root.join("other/w.bin"), 9.0_f32.to_le_bytes()).unwrap();
+    symlink("../other", root.join("model/link")).unwrap();
+    let [weights, link] = ["model/weights", "model/link"]
+        .map(|name| CString::new(root.join(name).as_os_str().as_bytes()).unwrap());
+    let is_done = AtomicBool::new(false);
+    let answers: Vec<_> = thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Ordering::Relaxed) {
+                let here = libc::AT_FDCWD;
+                // SAFETY: both paths are strings.
+                unsafe {
+                    libc::renameat2(
+                        here,
+                        weights.as_ptr(),
+                        here,
+                        link.as_ptr(),
+                        libc::RENAME_EXCHANGE,
+                    )
+                };
+            }
+        });
+        let answers =
+            (0..5000).filter_map(|_| weight_of(&root.join("model/model.onnx")).ok()).collect();
+        is_done.store(true, Ordering::Relaxed);
+        answers
+    });
+    assert!(!answers.contains(&9.0));
 }
 
 #[test]
 fn mapped_weights_survive_their_file_being_replaced() {
     let root = scratch(&[]);
     fs::write(root.join("model.onnx"), scaling_file(2.0)).unwrap();
-    let model = Model::open(root.join("model.onnx")).unwrap();
+    let model = Model::open_with(root.join("model.onnx"), &on_cpu().copy_weights(false)).unwrap();
     fs::write(root.join("new.onnx"), scaling_file(3.0)).unwrap();
     fs::rename(root.join("new.onnx"), root.join("model.onnx")).unwrap();
     assert_eq!(apply(&Session::new(model, &on_cpu()).unwrap(), 1, 1.0), Ok(4.0));

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code, reason = "forks, exit handlers and a counting allocator")]
 
+mod changing_files;
 #[allow(dead_code, reason = "the driver's tests use the rest")]
 #[path = "../gpu_driver/fixture.rs"]
 mod fixture;
@@ -9,6 +10,7 @@ mod large_graphs;
 mod lean;
 mod loading;
 mod memory;
+mod opsets;
 mod options;
 mod process;
 mod running;

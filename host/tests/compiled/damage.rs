@@ -19,7 +19,7 @@ fn a_file_cut_anywhere_is_refused() {
 fn no_flipped_byte_gives_a_wrong_answer() {
     let file = compile(network(0), &cpu());
     // The portable device reads the plain weights, and the CPU the packed ones.
-    for options in [cpu(), cpu().copy_weights(true), cpu().device(DeviceChoice::Portable)] {
+    for options in [cpu(), cpu().device(DeviceChoice::Portable)] {
         let (expected, mut refused) = (answer(network(0), &options).unwrap(), 0);
         let places = Vec::from_iter((0..1024).chain((1024..file.len()).step_by(29)));
         for &place in &places {

@@ -13,7 +13,7 @@ fn it_gives_the_bits_of_its_source_and_builds_nothing() {
     let desk = desk();
     desk.succeeds("compile a.onnx -o a.bin");
     let (expected, _) = run(&desk, "a.onnx");
-    for options in ["", "--option copy_weights=1", "--option mem_limit=1MiB"] {
+    for options in ["", "--option copy_weights=0", "--option mem_limit=1MiB"] {
         let found = run(&desk, &format!("a.bin --option recompile=0 {options}"));
         assert_eq!(found, (expected.clone(), String::new()), "{options}");
     }
@@ -102,16 +102,6 @@ fn a_narrower_precision_survives() {
     let expected = answer(network(0), &narrow).unwrap();
     assert_ne!(expected, plain);
     assert_eq!(answer(compile(network(0), &narrow), &cpu().recompile(false)).unwrap(), expected);
-}
-
-#[test]
-fn with_copied_weights_the_file_may_be_overwritten_in_place() {
-    let desk = desk();
-    desk.succeeds("compile a.onnx -o a.pumice");
-    let session = Session::open(desk.path("a.pumice"), &cpu().copy_weights(true)).unwrap();
-    desk.write("a.pumice", "");
-    let found = session.run([("x", &pattern(&[2, 3, 4, 4], 5))]).unwrap();
-    assert_eq!(found[0].bytes().to_vec(), answer(network(0), &cpu()).unwrap());
 }
 
 /// Never make the fixture again: it stands for all the files that users have.

@@ -21,12 +21,7 @@ pub struct Setup {
 
 impl Setup {
     pub fn options(&self) -> Result<Options> {
-        self.apply(Options::new())
-    }
-
-    /// The flags on top of some `defaults`.
-    pub fn apply(&self, defaults: Options) -> Result<Options> {
-        let mut options = defaults.threads(self.threads.map_or(0, usize::from));
+        let mut options = Options::new().threads(self.threads.map_or(0, usize::from));
         self.device.iter().try_for_each(|device| options.set("device", device))?;
         self.options.iter().try_for_each(|(key, value)| options.set(key, value))?;
         Ok(options.toolchain(crate::toolchain::in_process()))

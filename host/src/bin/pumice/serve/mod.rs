@@ -114,8 +114,7 @@ pub fn main(flags: &Flags) -> Result<()> {
 impl Server {
     fn new(flags: &Flags, token: Option<Token>) -> Result<Self> {
         let limits = flags.limits.clone();
-        // Files get replaced under a server, and a mapping would show it half of each.
-        let options = flags.setup.apply(pumice::Options::new().copy_weights(true))?;
+        let options = flags.setup.options()?;
         let repository = Repository::new(&flags.models, || Runtime::new(&options))?;
         // An upload has a file open beside its socket.
         let descriptors = 1 + u64::from(flags.allow_upload);
