@@ -81,32 +81,41 @@ pub enum Target {
 }
 
 /// A resize along one axis, for real sizes. Output `o` lies at input
-/// `(o + shift) * numerator / denominator + offset`.
+/// `(o + shift) * share * numerator / denominator + offset`.
 ///
-/// Kernels work that out in `f32`, in this order and without fusing, so that they all break ties
-/// between neighbours alike.
+/// Kernels work that out as [`Self::source`] does, without fusing. It rounds where ONNX Runtime
+/// does, so that all break ties between neighbours alike.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs, reason = "the terms of the formula")]
 pub struct ResizeAxis {
     pub input: usize,
     pub output: usize,
     pub shift: f32,
+    pub share: f32,
     pub numerator: f32,
     pub denominator: f32,
     pub offset: f32,
+    /// Whether the place is worked out in `f64`, and lies half an element lower.
+    pub is_symmetric: bool,
     /// By how much the filter is widened: 1 unless antialiasing, and at most `input`.
     pub widening: f32,
 }
 
 impl Rounding {
+    /// How near to halfway a place counts as a tie. A scale such as 6/20 has no exact `f32`, and
+    /// moves ties off the half. This margin is ONNX Runtime's, so both pick the same neighbours.
+    const TIE: f32 = 1e-6;
+
     /// `place` as a whole number.
     #[inline]
     pub fn apply(self, place: f32) -> f32 {
+        let below = libm::floorf(place);
+        let past_half = place - below - 0.5;
         match self {
-            Self::HalfDown => libm::ceilf(place - 0.5),
-            Self::HalfUp => libm::floorf(place + 0.5),
+            Self::HalfDown => below + f32::from(past_half > Self::TIE),
+            Self::HalfUp => below + f32::from(past_half >= -Self::TIE),
             Self::HalfEven => libm::rintf(place),
-            Self::Down => libm::floorf(place),
+            Self::Down => below,
             Self::Up => libm::ceilf(place),
         }
     }
@@ -142,8 +151,17 @@ impl Filter {
 
 impl ResizeAxis {
     fn identity(size: usize) -> Self {
-        let (shift, numerator, denominator, offset, widening) = (0.0, 1.0, 1.0, 0.0, 1.0);
-        Self { input: size, output: size, shift, numerator, denominator, offset, widening }
+        Self {
+            input: size,
+            output: size,
+            shift: 0.0,
+            share: 1.0,
+            numerator: 1.0,
+            denominator: 1.0,
+            offset: 0.0,
+            is_symmetric: false,
+            widening: 1.0,
+        }
     }
 
     /// Whether the axis is left as it is.
@@ -154,7 +172,14 @@ impl ResizeAxis {
     /// Where output `at` lies in the input.
     #[inline]
     pub fn source(&self, at: usize) -> f32 {
-        (at as f32 + self.shift) * self.numerator / self.denominator + self.offset
+        let steps = (at as f32 + self.shift) * self.share * self.numerator;
+        match self.is_symmetric {
+            true => {
+                (f64::from(self.offset) + f64::from(steps) / f64::from(self.denominator) - 0.5)
+                    as f32
+            }
+            false => steps / self.denominator + self.offset,
+        }
     }
 
     /// The element of the input, which is not empty, that stands for a tap.
@@ -201,7 +226,7 @@ impl Resize {
             }
             Alignment::HalfPixel | Alignment::PytorchHalfPixel => (0.5, 1.0, scale, -0.5),
             Alignment::HalfPixelSymmetric => {
-                (0.5, 1.0, scale, size / 2.0 * (1.0 - output as f32 / unrounded) - 0.5)
+                (0.5, 1.0, scale, size / 2.0 * (1.0 - output as f32 / (size * scale)))
             }
             Alignment::TfHalfPixelForNearest => (0.5, 1.0, scale, 0.0),
             Alignment::AlignUnroundedCorners => (0.0, last, unrounded - 1.0, 0.0),
@@ -210,13 +235,23 @@ impl Resize {
             Alignment::Crop { .. } if output == 1 => {
                 (0.0, 0.0, 1.0, (bounds.0 + bounds.1) / 2.0 * last)
             }
-            Alignment::Crop { .. } => {
-                (0.0, (bounds.1 - bounds.0) * last, output as f32 - 1.0, bounds.0 * last)
-            }
+            Alignment::Crop { .. } => (0.0, last, output as f32 - 1.0, bounds.0 * last),
         };
         let widens = self.antialias && !matches!(self.filter, Filter::Nearest(_));
         let widening = if widens { scale.recip().min(size).max(1.0) } else { 1.0 };
-        ResizeAxis { input, output, shift, numerator, denominator, offset, widening }
+        let (share, is_symmetric) =
+            (bounds.1 - bounds.0, self.alignment == Alignment::HalfPixelSymmetric);
+        ResizeAxis {
+            input,
+            output,
+            shift,
+            share,
+            numerator,
+            denominator,
+            offset,
+            is_symmetric,
+            widening,
+        }
     }
 
     fn listed_axes(&self, rank: usize) -> Result<PerAxis<usize>> {

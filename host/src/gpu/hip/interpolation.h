@@ -34,8 +34,10 @@ template <class Element, Filter FILTER, int AXES> struct Interpolator {
 
     DEVICE int nearest(f32 place) const {
         if (rounding == HALF_EVEN) return int(rintf(place));
-        if (rounding == HALF_DOWN || rounding == UP) return int(ceilf(rounding == UP ? place : place - 0.5f));
-        return int(floorf(rounding == DOWN ? place : place + 0.5f));
+        if (rounding == UP) return int(ceilf(place));
+        // `Rounding::TIE`.
+        const f32 tie = 1e-6f, below = floorf(place), past_half = place - below - 0.5f;
+        return int(below) + (rounding == HALF_DOWN ? past_half > tie : rounding == HALF_UP && past_half >= -tie);
     }
 
     DEVICE Real weight(Real distance) const {

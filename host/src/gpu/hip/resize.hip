@@ -10,11 +10,11 @@ struct Arguments {
     int crops, threads, columns;
     Divisor column_quads;
     Interpolator<Element, FILTER, AXES> interpolator;
-    // From the innermost. Output `o` lies at `(o + shift) * numerator / denominator + offset`.
+    // From the innermost. See `ResizeAxis`.
     struct {
         Divisor outputs;
-        int size, stride, output_stride;
-        f32 shift, numerator, denominator, offset, widening;
+        int size, stride, output_stride, is_symmetric;
+        f32 shift, share, numerator, denominator, offset, widening;
     } axes[AXES];
     Walk<2> others;
 };
@@ -30,7 +30,9 @@ KERNEL(BLOCK)(const Arguments a) {
     for (int i = 0; i < AXES; i++) {
         const auto& axis = a.axes[i];
         const int at = axis.outputs.take_from(number);
-        const f32 place = (f32(at) + axis.shift) * axis.numerator / axis.denominator + axis.offset;
+        const f32 steps = (f32(at) + axis.shift) * axis.share * axis.numerator;
+        const f32 place = axis.is_symmetric ? f32(f64(axis.offset) + f64(steps) / f64(axis.denominator) - 0.5)
+                                            : steps / axis.denominator + axis.offset;
         probes[i] = {within_reach(place), axis.widening, axis.size, axis.stride};
         inside &= place >= 0 && place <= f32(axis.size) - 1;
         output += at * axis.output_stride;

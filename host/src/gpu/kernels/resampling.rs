@@ -104,9 +104,11 @@ impl Kernel for Resizing {
                 .divisor(axis.output)
                 .int(axis.input)
                 .stride(input, index)
-                .stride(output, index);
+                .stride(output, index)
+                .int(axis.is_symmetric);
             arguments.floats([
                 axis.shift,
+                axis.share,
                 axis.numerator,
                 axis.denominator,
                 axis.offset,
@@ -115,7 +117,7 @@ impl Kernel for Resizing {
         }
         // A spare axis has one element, and a filter so narrow that it has one tap.
         for _ in resized.len()..*capacity {
-            arguments.divisor(1).ints([1, 0, 0]).floats([0.0, 0.0, 1.0, 0.0, 0.25]);
+            arguments.divisor(1).ints([1, 0, 0, 0]).floats([0.0, 1.0, 0.0, 1.0, 0.0, 0.25]);
         }
         let dispatch = Dispatch::threads(variant, threads, arguments.walk(&others))?;
         Ok(Series::new(self, [dispatch]))
