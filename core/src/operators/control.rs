@@ -8,7 +8,8 @@ use super::{
 };
 use crate::{
     Result, ensure,
-    graph::{LoopStep, Var},
+    graph::{Like, LoopStep, Var},
+    onnx::{Dim, Type, ValueInfo},
     tensor::{DType, resolve_axis},
 };
 
@@ -61,7 +62,10 @@ pub fn repeat(op: Op) -> Result<Vec<Item>> {
             let mut rest = &results[..];
             let last = assemble(&forms, &mut rest).into_iter().zip(stays_optional);
             let last = last.map(|(item, optional)| if optional { item } else { item.content() });
-            return Ok(last.chain(rest.iter().copied().map(Item::Tensor)).collect());
+            let stacks = rest.iter().zip(&body.outputs[1 + carried..]);
+            let stacks =
+                stacks.map(|(&stack, slice)| Item::Tensor(declared_if_empty(stack, slice)));
+            return Ok(last.chain(stacks).collect());
         }
         // Being unused would not drop this attempt, if it checks any sizes.
         op.builder.withdraw_loop();
@@ -118,6 +122,7 @@ fn scan_once<'g>(
         Ok(LoopStep { go_on: always, stacked: carried.split_off(states.len()), carried })
     })?;
     for (at, stacked) in results[carried..].iter_mut().enumerate() {
+        *stacked = declared_if_empty(*stacked, &body.outputs[carried + at]);
         if entry(op, "scan_output_directions", at)? != 0 {
             *stacked = stacked.reversed(0);
         }
@@ -129,6 +134,24 @@ fn scan_once<'g>(
         }
     }
     Ok(results)
+}
+
+/// A loop of no trips has no slice to take sizes from. Those that loading could not work out are then
+/// as the body declares them for its output `slice`, and otherwise 0.
+fn declared_if_empty<'g>(stack: Var<'g>, slice: &ValueInfo) -> Var<'g> {
+    let Some(Type::Tensor { dims: Some(dims), .. }) = &slice.value_type else { return stack };
+    let size = |dim: &Dim| if let &Dim::Fixed(size) = dim { size as i64 } else { 0 };
+    let declared: Vec<i64> = dims.iter().map(size).collect();
+    let is_empty = || stack.dim(0).equals(0);
+    let Some(rank) = stack.rank() else {
+        let count = is_empty().select([declared.len() as i64].like(stack), 0);
+        return stack.reshape_to(&[stack.shape(), declared.like(stack).narrow(0, [0], count)]);
+    };
+    let is_news = |&(axis, size): &(i64, i64)| size > 0 && stack.size(axis).is_none();
+    let news = (1..).zip(declared).filter(|_| rank == 1 + dims.len()).filter(is_news);
+    news.fold(stack, |stack, (axis, size)| {
+        stack.reshape_axis(axis, &[is_empty().select([size].like(stack), stack.dim(axis))])
+    })
 }
 
 /// Entry `at` of a list attribute whose entries are 0 by default.
