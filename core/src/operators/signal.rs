@@ -24,16 +24,16 @@ pub fn dft(op: Op) -> Result<Var> {
         None => size,
     };
     let lines = x.widened().reshape_to(&[before.product(), size, after.product(), x.dim(-1)]);
-    let signal = complex(lines.swap(1, 2), length);
+    let lines = lines.swap(1, 2);
     let y = match (inverse, one_sided) {
-        (false, _) => forward(signal, one_sided),
-        (true, false) => backward(signal),
+        (false, _) => spectrum(lines, length, one_sided),
+        (true, false) => backward(complex(lines, length)),
         (true, true) => {
             // Each frequency also stands for its mirror image, unless it is its own.
             let doubled = length.iota() * 2;
             let copies = [!length.less(doubled), doubled.greater(0) & doubled.less(length)]
-                .map(|counts| counts.cast(signal.dtype()).unsqueeze([1]));
-            backward(signal * (copies[0] + copies[1])).narrow(-1, [0], [1])
+                .map(|counts| counts.cast(lines.dtype()).unsqueeze([1]));
+            backward(complex(lines, length) * (copies[0] + copies[1])).narrow(-1, [0], [1])
         }
     };
     let y = y.swap(1, 2).reshape_to(&[before, y.dim(2), after, y.dim(3)]).cast(x.dtype());
@@ -48,7 +48,7 @@ pub fn stft(op: Op) -> Result<Var> {
     let count = (signal.dim(1) - length + step) / step;
     let frames = signal.gather((count.iota() * step).unsqueeze([1]) + length.iota(), 1);
     let frames = window.map_or(frames, |window| frames * window.widened().unsqueeze([1]));
-    Ok(forward(complex(frames, length), op.flag("onesided", true)?).cast(x.dtype()))
+    Ok(spectrum(frames, length, op.flag("onesided", true)?).cast(x.dtype()))
 }
 
 /// A real or complex signal as a complex one, cut or filled with zeros to `length`.
@@ -56,14 +56,26 @@ fn complex<'g>(signal: Var<'g>, length: Var<'g>) -> Var<'g> {
     signal.padded_to(-2, length).padded_to(-1, [2].like(signal))
 }
 
-fn forward(signal: Var, one_sided: bool) -> Var {
-    let spectrum = signal.apply(Primitive::Fourier, &[]);
-    if one_sided { spectrum.narrow(-2, [0], signal.dim(-2) / 2 + 1) } else { spectrum }
+/// The forward transform of a real or complex `signal`.
+///
+/// A real signal's first and middle bins are real. A negative one lies on the cut of the phase, where
+/// PyTorch and NumPy give π, but the arctangent that exporters write out gives -π unless the
+/// imaginary part is above zero. So it is put there, by far less than the transform's rounding.
+fn spectrum<'g>(signal: Var<'g>, length: Var<'g>, one_sided: bool) -> Var<'g> {
+    const NUDGE: f64 = 1.0 / (1u128 << 64) as f64;
+    let count = if one_sided { length / 2 + 1 } else { length };
+    let bins = complex(signal, length).apply(Primitive::Fourier, &[]).narrow(-2, [0], count);
+    let is_real =
+        (count.iota() * 2).binary(Binary::Rem, length).equals(0) & signal.dim(-1).equals(1);
+    let is_nil = is_real.unsqueeze([1]) & [0, 1].like(signal).equals(1);
+    let real = bins.narrow(-1, [0], [1]);
+    (is_nil & real.less(0)).select(real * -NUDGE, bins)
 }
 
 /// Swapping the real and imaginary parts, before and after, turns the transform around.
 fn backward(spectrum: Var) -> Var {
-    forward(spectrum.reversed(-1), false).reversed(-1) / spectrum.dim(-2).cast(spectrum.dtype())
+    let sums = spectrum.reversed(-1).apply(Primitive::Fourier, &[]).reversed(-1);
+    sums / spectrum.dim(-2).cast(spectrum.dtype())
 }
 
 /// A window that is a sum of cosines with these `weights`, from the constant term on.

@@ -7,4 +7,5 @@ mod fusion;
 mod grouped_query;
 mod recurrent;
 mod sequences;
+mod signal;
 mod support;
