@@ -58,7 +58,7 @@ fn run(mut command: Command, model: &Path, options: &[&str]) -> (bool, String) {
 #[ignore = "needs .ci/setup-rocm"]
 fn plain_kernels_serve_with_a_warning_where_a_unit_computes_wrongly() {
     let model = model("guarded.onnx");
-    for (target, unit) in [("gfx1103", "WMMA"), ("gfx1035", "dot2"), ("gfx90c", "packed f16")] {
+    for (target, unit) in [("gfx1103", "WMMA"), ("gfx1035", "dot2"), ("gfx90c", "mixed f16")] {
         let (is_used, warnings) = run(pumice(target, false), &model, &[]);
         assert!(is_used && !warnings.contains("plain kernels"), "{warnings}");
         let (is_used, warnings) = run(pumice(target, true), &model, &[]);

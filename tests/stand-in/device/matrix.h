@@ -1,4 +1,4 @@
-// Matrix, dot-product and packed instructions. Under STAND_IN_WRONG_PRODUCTS, all are a little off.
+// Matrix and dot-product instructions. Under STAND_IN_WRONG_PRODUCTS, all are a little off.
 #pragma once
 
 namespace stand_in {
@@ -62,9 +62,4 @@ template <class Pair> inline float __builtin_amdgcn_fdot2(Pair a, Pair b, float 
 inline int __builtin_amdgcn_sdot4(int a, int b, int sum, bool) { return stand_in::dot_bytes(a, true, b, true, sum); }
 inline unsigned __builtin_amdgcn_udot4(unsigned a, unsigned b, unsigned sum, bool) {
   return stand_in::dot_bytes(a, false, b, false, sum);
-}
-
-template <class Pair> inline Pair __ocml_fma_2f16(Pair a, Pair b, Pair sum) {
-  for (int i = 0; i < 2; i++) sum[i] = _Float16(fmaf(a[i], b[i], sum[i]) + stand_in::product_error);
-  return sum;
 }

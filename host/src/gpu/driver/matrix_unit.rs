@@ -10,8 +10,8 @@ use super::{Platform, Target};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MatrixUnit {
-    /// Vega's arithmetic on pairs of `f16`.
-    Packed,
+    /// Vega's products of `f16`, summed in `f32`.
+    Mixed,
     /// Dot products of two `f16` or four bytes.
     Dot,
     /// RDNA 3's products of 16 × 16 squares.
@@ -26,7 +26,7 @@ impl MatrixUnit {
     /// The unit that Pumice uses on `target`. A chip that it does not know gets none.
     pub fn of(target: &Target) -> Option<Self> {
         Some(match target.name() {
-            "gfx902" | "gfx90c" => Self::Packed,
+            "gfx902" | "gfx90c" => Self::Mixed,
             "gfx1033" | "gfx1035" | "gfx1036" | "gfx942" => Self::Dot,
             "gfx1103" | "gfx1150" | "gfx1151" | "gfx1152" => Self::WmmaRdna3,
             "gfx1201" => Self::WmmaRdna4,
@@ -40,8 +40,8 @@ impl MatrixUnit {
         use DType::{BF16, F16, I8, U8};
         match operands {
             [F16, F16] => true,
-            [BF16, BF16] => !matches!(self, Self::Packed | Self::Dot),
-            [I8 | U8, I8] | [U8, U8] => self != Self::Packed,
+            [BF16, BF16] => !matches!(self, Self::Mixed | Self::Dot),
+            [I8 | U8, I8] | [U8, U8] => self != Self::Mixed,
             _ => false,
         }
     }
@@ -49,8 +49,7 @@ impl MatrixUnit {
     /// The most multiply-adds of `dtype` that one compute unit can start in a cycle.
     pub fn rate(self, dtype: DType) -> usize {
         let [halves, bytes] = match self {
-            // Of each six instructions, two move sums to `f32`.
-            Self::Packed => [85, 0],
+            Self::Mixed => [64, 0],
             Self::Dot => [128, 256],
             Self::WmmaRdna3 => [256, 256],
             Self::WmmaRdna4 => [512, 1024],
@@ -62,7 +61,7 @@ impl MatrixUnit {
     /// What selects it in `tile.h`.
     pub(in crate::gpu) fn macro_name(self) -> &'static str {
         match self {
-            Self::Packed => "UNIT_PACKED",
+            Self::Mixed => "UNIT_MIXED",
             Self::Dot => "UNIT_DOT",
             Self::WmmaRdna3 => "UNIT_WMMA_RDNA3",
             Self::WmmaRdna4 => "UNIT_WMMA_RDNA4",
@@ -74,7 +73,7 @@ impl MatrixUnit {
 impl fmt::Display for MatrixUnit {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
-            Self::Packed => "packed f16",
+            Self::Mixed => "mixed f16",
             Self::Dot => "dot2 and dot4",
             Self::WmmaRdna3 | Self::WmmaRdna4 => "WMMA",
             Self::Mma => "mma",

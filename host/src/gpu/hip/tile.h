@@ -147,7 +147,7 @@ DEVICE void multiply(const LeftPart& left, const RightPart& right, Sum (&sums)[1
 }
 #undef WMMA
 
-#elif defined(UNIT_DOT) || defined(UNIT_PACKED)
+#elif defined(UNIT_DOT) || defined(UNIT_MIXED)
 // Each lane works alone, a word of depth to an instruction.
 constexpr int LANE_ROWS = 64 / WAVE_SIZE, LANE_COLUMNS = 4, ROW_LANES = 4, ROW_SPACING = 1, UNIT_CHUNKS = 1;
 DEVICE int lane_row() { return lane_in_wave() / 4; }
@@ -183,19 +183,21 @@ template <class Left, class Right, class Sum> DEVICE Sum add_chunks(const Chunk&
     return sum;
 }
 #else
-// Packed arithmetic rounds to f16, so only four products are summed that way before f32 takes over.
+// Vega's packed arithmetic would round sums to f16, where they can overflow. Its mixed arithmetic
+// reads either half of a register and sums in f32. The compiler shuns it unless f32 denormals are flushed.
 template <class Left, class Right> DEVICE f32 add_chunks(const Chunk& left, const Chunk& right, f32 sum) {
-    Pair run = bits_as<Pair>(left.at[0]) * bits_as<Pair>(right.at[0]);
 #pragma unroll
-    for (int i = 1; i < 4; i++) run = __ocml_fma_2f16(bits_as<Pair>(left.at[i]), bits_as<Pair>(right.at[i]), run);
+    for (int i = 0; i < 4; i++) {
+        const u32 a = left.at[i], b = right.at[i];
 #ifdef __clang__
-    // Widens and adds at once. The compiler shuns this instruction unless f32 denormals are flushed.
-    asm("v_mad_mix_f32 %0, %1, 1.0, %0 op_sel_hi:[1,0,0]" : "+v"(sum) : "v"(run));
-    asm("v_mad_mix_f32 %0, %1, 1.0, %0 op_sel:[1,0,0] op_sel_hi:[1,0,0]" : "+v"(sum) : "v"(run));
-    return sum;
+        asm("v_mad_mix_f32 %0, %1, %2, %0 op_sel_hi:[1,1,0]" : "+v"(sum) : "v"(a), "v"(b));
+        asm("v_mad_mix_f32 %0, %1, %2, %0 op_sel:[1,1,0] op_sel_hi:[1,1,0]" : "+v"(sum) : "v"(a), "v"(b));
 #else
-    return sum + f32(run[0]) + f32(run[1]);
+        // The stand-in runs no assembly. This is the same sum.
+        sum = __builtin_amdgcn_fdot2(bits_as<Pair>(a), bits_as<Pair>(b), sum, false);
 #endif
+    }
+    return sum;
 }
 #endif
 

@@ -32,9 +32,9 @@ struct Tiles {
 
 impl Tiles {
     fn new(shop: &mut Workshop, dtype: DType, depth: usize) -> Self {
-        // Packed arithmetic would round the scores to `f16`.
+        // Mixed arithmetic is no faster than the plain kernel's.
         let (file, queries, threads) = match shop.matrix_unit {
-            None | Some(MatrixUnit::Packed) => (File::ATTENTION_TILES, 32, 128),
+            None | Some(MatrixUnit::Mixed) => (File::ATTENTION_TILES, 32, 128),
             _ => (File::MATRIX_ATTENTION, 64, 4 * shop.typical.wave_size),
         };
         let recipe = Recipe::new(file).number("DEPTH", depth).element("Element", dtype);

@@ -12,7 +12,7 @@ use pumice::gpu::CodeObject;
 /// For each type of a left operand, what multiplies it. From AMD's instruction set manuals.
 fn intended(target: &str) -> &'static [(&'static str, &'static str)] {
     match target {
-        "gfx902" | "gfx90c" => &[("f16", "v_pk_fma_f16"), ("f16", "v_mad_mix_f32")],
+        "gfx902" | "gfx90c" => &[("f16", "v_mad_mix_f32")],
         "gfx1033" | "gfx1035" | "gfx1036" | "gfx942" => {
             &[("f16", "v_dot2c_f32_f16"), ("i8", "v_dot4c_i32_i8"), ("u8", "v_dot4")]
         }
