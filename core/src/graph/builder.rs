@@ -45,6 +45,7 @@ pub(super) struct State {
     small_constants: HashMap<(Layout, Vec<u8>), Value>,
     misuse: Option<Error>,
     folds: bool,
+    pub widens_halves: bool,
     limits: Limits,
     folding: Allowance,
 }
@@ -94,6 +95,7 @@ impl Builder {
             small_constants: HashMap::new(),
             misuse: None,
             folds: true,
+            widens_halves: false,
             limits: *limits,
             folding: Allowance::new(limits.folded_size),
         };
@@ -119,6 +121,10 @@ impl Builder {
     /// A constant of rank 0.
     #[inline(never)]
     pub fn scalar(&self, dtype: DType, value: impl Into<Scalar>) -> Var<'_> {
+        let value = value.into();
+        if self.widens(dtype) && dtype.round(value).to_f64() != value.to_f64() {
+            return self.constant(Tensor::scalar(DType::F32, value)).cast(dtype);
+        }
         self.constant(Tensor::scalar(dtype, value))
     }
 
@@ -134,8 +140,21 @@ impl Builder {
     /// The outputs of `primitive` on `inputs`, of which there is at least one.
     #[inline(never)]
     pub fn apply_many<'g>(&'g self, primitive: Primitive, inputs: &[Var<'g>]) -> Vec<Var<'g>> {
+        match inputs.iter().any(|input| self.widens(input.dtype())) {
+            true => self.apply_to_halves(primitive, inputs),
+            false => self.add(primitive, inputs, None),
+        }
+    }
+
+    /// The outputs of `primitive` on `inputs` as those are stored, with this [`Node::half`].
+    pub(super) fn add(
+        &self,
+        primitive: Primitive,
+        inputs: &[Var],
+        half: Option<DType>,
+    ) -> Vec<Var<'_>> {
         let inputs = inputs.iter().map(|input| input.value()).collect();
-        let outputs = self.state().apply(primitive, inputs);
+        let outputs = self.state().apply(primitive, inputs, half);
         outputs.into_iter().map(|value| self.var(value)).collect()
     }
 
@@ -213,15 +232,17 @@ impl Builder {
 
     /// Takes the graph, with these outputs. Its variables must not be used again.
     pub fn finish(&self, outputs: &[Var]) -> Result<Graph> {
+        self.set_origin("an output".into());
+        let outputs = outputs.iter().map(|output| output.rounded().value()).collect();
         self.check()?;
         let mut state = self.state.replace(Self::new().state.into_inner());
         let mut root = state.frames.swap_remove(0).block;
-        root.outputs = outputs.iter().map(|output| output.value()).collect();
+        root.outputs = outputs;
         Ok(Graph { values: state.values, root })
     }
 
     pub(super) fn var(&self, value: Value) -> Var<'_> {
-        Var { builder: self, value }
+        Var { builder: self, value, declared: None }
     }
 
     pub(super) fn state(&self) -> RefMut<'_, State> {
@@ -239,14 +260,20 @@ impl State {
         *self.small_constants.entry(key).or_insert_with(|| self.values.add(small.into()))
     }
 
-    fn apply(&mut self, primitive: Primitive, inputs: Vec<Value>) -> Vec<Value> {
+    fn apply(
+        &mut self,
+        primitive: Primitive,
+        inputs: Vec<Value>,
+        half: Option<DType>,
+    ) -> Vec<Value> {
         if self.misuse.is_none() {
             self.misuse = self.limits.check_nodes(self.values.count()).err();
         }
         debug_assert!(
             inputs.len() <= MAX_OPERANDS || matches!(primitive, Primitive::Concat { .. })
         );
-        let mut node = Node::new(primitive, inputs, Vec::new(), self.origin.clone());
+        let mut node =
+            Node { half, ..Node::new(primitive, inputs, Vec::new(), self.origin.clone()) };
         if let Some(equal) = self.equal_node(&node) {
             return equal.outputs.clone();
         }
@@ -299,7 +326,7 @@ impl State {
             let candidates = frame.nodes_by_inputs.get(&node.inputs)?.iter().rev().take(32);
             candidates
                 .map(|&at| &frame.block.nodes[at])
-                .find(|other| other.primitive == node.primitive)
+                .find(|other| other.primitive == node.primitive && other.half == node.half)
         })
     }
 

@@ -58,6 +58,7 @@ impl Builder {
         initial: &[Var<'g>],
         mut trip: impl FnMut(Var<'g>, &[Var<'g>]) -> Result<LoopStep<'g>>,
     ) -> Result<Vec<Var<'g>>> {
+        let initial = &initial.iter().map(|first| first.rounded()).collect::<Vec<_>>()[..];
         // Assume that carried values keep their sizes, and retry with less where they do not.
         let mut assumed: Vec<Fact> =
             initial.iter().map(|first| Fact::new(first.dtype(), first.fact().dims)).collect();
@@ -117,7 +118,8 @@ impl Builder {
         let inputs: Vec<Var> =
             inputs.iter().map(|fact| self.var(self.state().values.add(fact.clone()))).collect();
         self.state().frames.push(Frame::default());
-        let outputs = build(&inputs);
+        let outputs =
+            build(&inputs).map(|all| all.into_iter().map(Var::rounded).collect::<Vec<_>>());
         let nodes = self.state().frames.pop().unwrap_or_default().block.nodes;
         let values = |vars: &[Var]| vars.iter().map(|var| var.value()).collect();
         Ok(Block { inputs: values(&inputs), nodes, outputs: values(&outputs?) })

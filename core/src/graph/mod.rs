@@ -8,6 +8,7 @@ mod allowance;
 mod builder;
 mod control;
 mod evaluate;
+mod halves;
 mod size;
 mod symbolic;
 mod var;
@@ -23,6 +24,7 @@ pub use var::{Like, Var};
 use crate::{
     facts::{Fact, Symbols},
     primitive::{Expr, Primitive},
+    tensor::DType,
 };
 
 /// A tensor in a [`Graph`]: an input, a constant, or one node's output.
@@ -49,6 +51,8 @@ pub struct Node {
     pub outputs: Vec<Value>,
     /// The branches or the body, for control flow.
     pub blocks: Vec<Block>,
+    /// For a product of `f32`, the 16-bit type to which its operands may be rounded for speed.
+    pub half: Option<DType>,
     /// Where in the model it came from, for messages and profiles.
     pub origin: Arc<str>,
 }
@@ -61,7 +65,7 @@ impl Node {
         outputs: Vec<Value>,
         origin: Arc<str>,
     ) -> Self {
-        Self { primitive, epilogue: None, inputs, outputs, blocks: Vec::new(), origin }
+        Self { primitive, epilogue: None, inputs, outputs, blocks: Vec::new(), half: None, origin }
     }
 
     /// The inputs that are read at run time.

@@ -18,6 +18,8 @@ use crate::{
 pub struct Var<'g> {
     pub(super) builder: &'g Builder,
     pub(super) value: Value,
+    /// Its type, if that is a 16-bit float and `value` holds it as `f32`.
+    pub(super) declared: Option<DType>,
 }
 
 /// Something that can stand next to a [`Var`]: another, a number, which takes the variable's type,
@@ -71,7 +73,7 @@ impl<'g> Var<'g> {
     /// The element type.
     #[inline(never)]
     pub fn dtype(self) -> DType {
-        self.builder.state().values[self.value].dtype
+        self.declared.unwrap_or_else(|| self.builder.state().values[self.value].dtype)
     }
 
     /// The number of axes, if that is known.
@@ -139,7 +141,24 @@ impl<'g> Var<'g> {
     /// Converts as [`DType::encode`] does.
     #[inline(never)]
     pub fn cast(self, dtype: DType) -> Self {
-        if dtype == self.dtype() { self } else { Self::map(&[self], dtype, Term::Cast(0)) }
+        match dtype {
+            _ if dtype == self.dtype() => self,
+            _ if self.builder.widens(dtype) => {
+                Self { declared: Some(dtype), ..self.converted(DType::F32) }
+            }
+            _ => self.converted(dtype),
+        }
+    }
+
+    /// As [`Self::cast`], and stored as `dtype` even if that is a 16-bit float.
+    pub(crate) fn converted(self, dtype: DType) -> Self {
+        let stored = self.builder.var(self.value);
+        if dtype == stored.dtype() {
+            return stored;
+        }
+        let mut expr = Expr::identity(stored.dtype());
+        expr.push(dtype, Term::Cast(0));
+        self.builder.add(Primitive::Map(expr), &[stored], None)[0]
     }
 
     /// A function of each element.

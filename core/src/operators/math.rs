@@ -3,7 +3,7 @@
 use super::{Op, common::END};
 use crate::{
     Result,
-    graph::Var,
+    graph::{Like, Var},
     primitive::{Binary, Unary},
     tensor::DType,
 };
@@ -66,7 +66,10 @@ pub fn pow(op: Op) -> Result<Var> {
         Some(1.0) => base,
         Some(2.0) => base * base,
         Some(3.0) => base.precisely(|x| x * x * x),
-        Some(0.5) => base.unary(Unary::Sqrt),
+        // Unlike the root, the power of -∞ is ∞.
+        Some(0.5) if base.dtype().is_float() => {
+            base.equals(f64::NEG_INFINITY).select(f64::INFINITY.like(base), base).unary(Unary::Sqrt)
+        }
         _ => base.cast(common).binary(Binary::Pow, exponent.cast(common)).cast(base.dtype()),
     })
 }
@@ -88,7 +91,7 @@ pub fn is_nan(op: Op) -> Result<Var> {
 }
 
 pub fn is_inf(op: Op) -> Result<Var> {
-    let x = op.floats(0)?.widened();
+    let x = op.floats(0)?.rounded().widened();
     Ok(match (op.flag("detect_negative", true)?, op.flag("detect_positive", true)?) {
         (true, true) => x.unary(Unary::Abs).equals(f64::INFINITY),
         (true, false) => x.equals(f64::NEG_INFINITY),

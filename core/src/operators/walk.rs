@@ -34,7 +34,8 @@ pub(crate) fn lower_model<'m>(
     limits.check_nodes(inlined::node_count(model))?;
     let foldable =
         |per_byte| model.file_bytes.saturating_mul(per_byte).saturating_add(limits.folded_size);
-    let builder = Builder::within(&Limits { folded_size: foldable(FOLDED_PER_BYTE), ..*limits });
+    let builder = Builder::within(&Limits { folded_size: foldable(FOLDED_PER_BYTE), ..*limits })
+        .widening_halves();
     let scope = Scope::root(&builder, model, *limits);
     scope.define_initializers(&model.graph);
     let mut declared = model.graph.inputs.iter();

@@ -137,6 +137,11 @@ impl<'a> Editor<'a> {
         self.single_operation(value, Term::Binary(op, 0, 1))?.try_into().ok()
     }
 
+    /// The test and the two choices, if `value` is a selection.
+    pub fn selection(&self, value: Value) -> Option<[Value; 3]> {
+        self.single_operation(value, Term::Select(0, 1, 2))?.try_into().ok()
+    }
+
     /// The operands of a commutative `op`, in both orders.
     pub fn either_way(&self, value: Value, op: Binary) -> impl Iterator<Item = [Value; 2]> {
         self.binary(value, op).into_iter().flat_map(|[a, b]| [[a, b], [b, a]])
@@ -160,6 +165,7 @@ impl<'a> Editor<'a> {
 impl Node {
     /// Another computation with this node's origin, for [`Editor::replace`].
     pub(super) fn rewritten(&self, primitive: Primitive, inputs: Vec<Value>) -> Self {
-        Self::new(primitive, inputs, Vec::new(), self.origin.clone())
+        let half = self.half.filter(|_| primitive.is_product());
+        Self { half, ..Self::new(primitive, inputs, Vec::new(), self.origin.clone()) }
     }
 }

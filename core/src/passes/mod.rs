@@ -23,16 +23,7 @@ use crate::{
 /// Drops dead nodes and, if asked to `optimize`, fuses what is left.
 pub(crate) fn run(graph: &mut Graph, optimize: bool) {
     remove_dead_nodes(graph);
-    if optimize {
-        apply(graph, &mut quantized::recognize);
-    }
-    let mut uses = count_uses(graph);
-    quantized::fold_remaining(
-        &mut graph.root,
-        &mut graph.values,
-        &mut uses,
-        &mut Default::default(),
-    );
+    recognize_quantized(graph, optimize);
     if optimize {
         // Patterns are written in single operations, so they go before fusion merges those.
         let passes: [fn(&mut Editor); 4] = [
@@ -43,6 +34,20 @@ pub(crate) fn run(graph: &mut Graph, optimize: bool) {
         ];
         passes.into_iter().for_each(|mut pass| apply(graph, &mut pass));
     }
+}
+
+/// Multiplies integers where that is possible and asked for, and dequantises the other weights.
+fn recognize_quantized(graph: &mut Graph, optimize: bool) {
+    if optimize {
+        apply(graph, &mut quantized::recognize);
+    }
+    let mut uses = count_uses(graph);
+    quantized::fold_remaining(
+        &mut graph.root,
+        &mut graph.values,
+        &mut uses,
+        &mut Default::default(),
+    );
 }
 
 /// Has `pass` edit each block, and drops what it leaves dead.

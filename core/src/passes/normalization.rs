@@ -25,7 +25,8 @@ fn normalization(editor: &Editor, result: Value) -> Option<(Primitive, Value)> {
             (editor.number(one, divisor)? == 1.0).then_some([factor, divisor])
         })
     })?;
-    let guarded = editor.unary(divisor, Unary::Sqrt)?;
+    let radicand = editor.unary(divisor, Unary::Sqrt)?;
+    let guarded = unless_negative_infinity(editor, radicand).unwrap_or(radicand);
     let (variance, epsilon) = editor
         .either_way(guarded, Binary::Add)
         .find_map(|[variance, epsilon]| Some((variance, editor.number(epsilon, variance)?)))?;
@@ -41,6 +42,13 @@ fn normalization(editor: &Editor, result: Value) -> Option<(Primitive, Value)> {
         Primitive::Normalize { axis, epsilon: epsilon as f32, center: uncentered.is_some() };
     (is_square && editor.fact(result).dtype.is_float())
         .then(|| (primitive, uncentered.map_or(deviations, |[x, _]| x)))
+}
+
+/// The `x` of which `value` is a copy wherever that is not -∞, as the base of a power of ½ is.
+fn unless_negative_infinity(editor: &Editor, value: Value) -> Option<Value> {
+    let [test, _, x] = editor.selection(value)?;
+    let [tested, bound] = editor.binary(test, Binary::Equal)?;
+    (tested == x && editor.number(bound, x)? == f64::NEG_INFINITY).then_some(x)
 }
 
 /// If `value` is the mean of a tensor's last few axes: that tensor, and the first of those axes,

@@ -1,4 +1,4 @@
-use alloc::vec::Vec;
+use alloc::{vec, vec::Vec};
 
 use crate::tensor::{DType, Scalar};
 
@@ -124,6 +124,11 @@ impl Expr {
     /// The most inputs of an expression.
     pub const MAX_INPUTS: usize = 8;
 
+    /// The expression that gives back its input.
+    pub fn identity(dtype: DType) -> Self {
+        Self { terms: vec![(dtype, Term::Input(0))] }
+    }
+
     /// Adds a term, unless it is already there, and returns its position.
     pub fn push(&mut self, dtype: DType, term: Term) -> TermId {
         self.terms.iter().position(|&known| known == (dtype, term)).unwrap_or_else(|| {
@@ -150,9 +155,25 @@ impl Expr {
         moved[moved.len() - 1]
     }
 
+    /// The same function of inputs that are `stored` as other types, and are converted first.
+    pub fn reading(&self, stored: impl Fn(usize) -> Option<DType>) -> Self {
+        let mut converting = Self::default();
+        converting.splice(self, |to, index, dtype| {
+            let stored = stored(index).unwrap_or(dtype);
+            let input = to.push(stored, Term::Input(index));
+            if stored == dtype { input } else { to.push(dtype, Term::Cast(input)) }
+        });
+        converting
+    }
+
     /// Each term with the type of its value.
     pub fn terms(&self) -> &[(DType, Term)] {
         &self.terms
+    }
+
+    /// The type as which it takes input `index`, if it does.
+    pub fn input_type(&self, index: usize) -> Option<DType> {
+        self.terms.iter().find(|(_, term)| *term == Term::Input(index)).map(|&(dtype, _)| dtype)
     }
 
     /// The type of the result.

@@ -38,7 +38,7 @@ use crate::{
 /// Floats narrower than `f32` are summed in `f32`. [`MatMul`](Self::MatMul), [`Conv`](Self::Conv)
 /// and [`Normalize`](Self::Normalize) can carry an *epilogue*: an [`Expr`] applied to each result
 /// before it is stored. Its input 0 is the result, and its input `i` is the `i`th operand after the
-/// primitive's own.
+/// primitive's own. An epilogue that takes a product of 16-bit floats as `f32` gets it unrounded.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Primitive {
     /// The operand's elements under another layout. Needs no kernel.
@@ -251,6 +251,20 @@ impl Primitive {
             Self::Cumulate { .. } | Self::TopK { .. } | Self::Suppress | Self::Random(_) => 1,
             Self::Pad(_) | Self::Resize(_) => 2,
             _ => 0,
+        }
+    }
+
+    /// Whether it sums products of its operands, as a matrix unit does.
+    pub fn is_product(&self) -> bool {
+        matches!(self, Self::MatMul | Self::Conv(_) | Self::Attention { .. })
+    }
+
+    /// Whether each element of its output is a copy of an operand's, of the same type.
+    pub fn only_moves(&self) -> bool {
+        match self {
+            Self::View(view) => !matches!(view, View::Reinterpret(_)),
+            Self::Scatter { combine, .. } => combine.is_none(),
+            _ => matches!(self, Self::Concat { .. } | Self::Pad(_) | Self::Gather(_)),
         }
     }
 

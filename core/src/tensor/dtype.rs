@@ -70,6 +70,11 @@ impl DType {
         !self.is_integer() && !matches!(self, Self::Bool)
     }
 
+    /// Whether this is one of the 16-bit floats.
+    pub const fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
+    }
+
     /// Whether this is a signed or unsigned integer type. `Bool` is not.
     pub const fn is_integer(self) -> bool {
         use DType::*;

@@ -45,3 +45,17 @@ fn a_residual_joins_a_product_across_reshapes_by_open_sizes() {
     let input = floats(&[Dim::Unknown, Dim::Unknown, Dim::Fixed(2)]);
     assert_eq!(steps(graph("x -> y", nodes), input), ["matmul"]);
 }
+
+#[test]
+fn a_normalisation_may_spell_its_root_as_a_power() {
+    let nodes = [
+        constant("last", vector(&[-1_i64])),
+        constant("half", scalar(0.5_f32)),
+        node("squares = Mul x x"),
+        node("mean = ReduceMean squares last"),
+        node("guarded = Add mean half"),
+        node("root = Pow guarded half"),
+        node("y = Div x root"),
+    ];
+    assert_eq!(steps(graph("x -> y", nodes), floats(&[Dim::Unknown; 2])), ["normalize"]);
+}

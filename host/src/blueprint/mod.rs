@@ -46,9 +46,13 @@ impl Blueprint {
             None => model.lowered,
         };
         let (optimize, allow_fallback) = (options.optimize, options.cpu_fallback);
-        if let Some(precision) = options.narrowing.precision()? {
+        let precision = options.narrowing.precision()?;
+        // Only an accelerator gains by running a model's own 16-bit products as they are declared.
+        if precision.half.is_some() || precision.bytes.is_some() || !device.arena().is_on_host() {
             let target = Target { computes_in_half: device.computes_in_half(), optimize };
             model = model.narrowed(&precision, target)?;
+        } else if !precision.kept.is_empty() {
+            log::warn!("option `keep_f32` has no effect without a narrower precision");
         }
         Ok(Self {
             model,

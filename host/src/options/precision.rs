@@ -30,8 +30,8 @@ pub(crate) struct Narrowing {
 }
 
 impl Narrowing {
-    /// What they come to; `None` if everything stays as the model has it.
-    pub fn precision(&self) -> Result<Option<Precision>> {
+    /// What they come to.
+    pub fn precision(&self) -> Result<Precision> {
         ensure!(!(self.fp16 && self.bf16), BadOption, "`fp16_enable` excludes `bf16_enable`");
         ensure!(!(self.int8 && self.fp8), BadOption, "`int8_enable` excludes `fp8_enable`");
         let half = self.fp16.then_some(Half::F16).or(self.bf16.then_some(Half::BF16));
@@ -42,11 +42,7 @@ impl Narrowing {
         if !self.int8 && (self.table.is_some() || self.ranges.is_some()) {
             log::warn!("the calibration table has no effect without `int8_enable`");
         }
-        let narrows = half.is_some() || bytes.is_some();
-        if !narrows && !self.kept.is_empty() {
-            log::warn!("option `keep_f32` has no effect without a narrower precision");
-        }
-        Ok(narrows.then(|| Precision { half, bytes, kept: self.kept.clone() }))
+        Ok(Precision { half, bytes, kept: self.kept.clone() })
     }
 
     /// A model that is quantised already needs none, so lacking one is not yet an error.

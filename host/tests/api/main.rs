@@ -6,6 +6,7 @@ mod changing_files;
 #[allow(dead_code, reason = "the driver's tests use the rest")]
 #[path = "../gpu_driver/fixture.rs"]
 mod fixture;
+mod halves;
 mod large_graphs;
 mod lean;
 mod loading;

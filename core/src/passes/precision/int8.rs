@@ -79,7 +79,7 @@ fn quantize_block(
         let found = dense_weights(&node, editor.values()).filter(|_| !kept.includes(&node));
         let Some((weights, axis)) = found else { continue };
         let Some(&magnitude) = magnitudes.get(&node.inputs[0]) else { continue };
-        let converted = Floats::new(weights)?.to_bytes(DType::I8, axis, 127.0)?;
+        let converted = Floats::new(weights)?.to_scaled(DType::I8, axis, 127.0)?;
         let Some((weights, scales)) = converted else { continue };
         let input = node.inputs[0];
         let left = *quantized.entry(input).or_insert_with(|| steps(editor, at, input, magnitude));

@@ -1,15 +1,17 @@
 //! Rewrites that trade exactness for narrower types. Inputs and outputs keep theirs.
 //!
-//! `fp8` and `int8` change single products, before fusion; `half` changes how values are stored,
-//! after it. `weights` converts constants for all three.
+//! `fp8`, `int8` and `half_weights` change single products, before fusion; `half_values` changes how
+//! values are stored, after it. `weights` converts constants for all of them.
 
 mod fp8;
-mod half;
+mod half_values;
+mod half_weights;
 mod int8;
 mod weights;
 
 use alloc::{collections::BTreeMap, format, string::String, vec, vec::Vec};
 
+use half_weights::Chooser;
 pub(crate) use int8::calibrated_tensors;
 
 use super::{
@@ -18,8 +20,8 @@ use super::{
 };
 use crate::{
     Result, ensure,
-    graph::{Block, Graph, Node, Values},
-    primitive::{Conv, Primitive},
+    graph::{Block, Graph, Node, Value, Values},
+    primitive::{Binary, Conv, Expr, Primitive, Term},
     tensor::{DType, Tensor},
 };
 
@@ -61,21 +63,53 @@ pub struct Target {
     pub optimize: bool,
 }
 
+/// Applies `precision`. On a target that computes in halves, the products that the model itself has
+/// in a 16-bit type run in that type too.
 pub(crate) fn narrow(graph: &mut Graph, precision: &Precision, target: Target) -> Result<()> {
-    let kept = Kept::find(graph, &precision.kept)?;
+    let kept = &Kept::find(graph, &precision.kept)?;
     super::remove_dead_nodes(graph);
+    let narrows_values = target.computes_in_half;
+    if let Some(half) = precision.half {
+        let half = if half == Half::F16 { DType::F16 } else { DType::BF16 };
+        let (values, out_of_range) = (&graph.values, Default::default());
+        Chooser { values, half, kept, narrows_values, out_of_range }.block(&mut graph.root)?;
+    }
     match &precision.bytes {
-        Some(ByteFormat::Fp8) => {
-            let sums_are_f16 = target.computes_in_half && precision.half == Some(Half::F16);
-            try_apply(graph, |editor| fp8::narrow(editor, &kept, sums_are_f16))?;
-        }
-        Some(ByteFormat::Int8(ranges)) => int8::quantize(graph, ranges, &kept)?,
+        Some(ByteFormat::Fp8) => try_apply(graph, |editor| fp8::narrow(editor, kept))?,
+        Some(ByteFormat::Int8(ranges)) => int8::quantize(graph, ranges, kept)?,
         None => {}
     }
-    let Some(half) = precision.half else { return Ok(()) };
-    super::run(graph, target.optimize);
-    let dtype = if half == Half::F16 { DType::F16 } else { DType::BF16 };
-    half::narrow(graph, dtype, &kept, target.computes_in_half)
+    let Some(half) = first_half(&graph.root) else { return Ok(()) };
+    // A product of dequantised operands is better off in integers.
+    super::recognize_quantized(graph, target.optimize);
+    try_apply(graph, |editor| half_weights::convert(editor, narrows_values))?;
+    if narrows_values {
+        super::run(graph, target.optimize);
+        half_values::narrow(graph, half, kept)?;
+    }
+    Ok(())
+}
+
+/// The 16-bit type of the first product that is marked with one.
+fn first_half(block: &Block) -> Option<DType> {
+    block
+        .nodes
+        .iter()
+        .find_map(|node| node.half.or_else(|| node.blocks.iter().find_map(first_half)))
+}
+
+/// Gives the product at `at` other `weights`, whose output channels must be multiplied by `scales`.
+fn scale_product(editor: &mut Editor, at: usize, weights: Value, scales: &[f32]) -> Result<()> {
+    let node = editor.node(at).clone();
+    let narrow = editor.fact(weights).constant().expect("weights are constant");
+    let scales = editor.constant(by_channel(scales, narrow)?);
+    let fact = editor.fact(node.outputs[0]).clone();
+    let sums = editor.insert_with(at, node.primitive.clone(), vec![node.inputs[0], weights], fact);
+    let mut expr = Expr::default();
+    let [sum, scale] = [0, 1].map(|input| expr.push(DType::F32, Term::Input(input)));
+    expr.push(DType::F32, Term::Binary(Binary::Mul, sum, scale));
+    editor.replace(at, node.rewritten(Primitive::Map(expr), vec![sums, scales]));
+    Ok(())
 }
 
 fn try_apply(graph: &mut Graph, mut pass: impl FnMut(&mut Editor) -> Result<()>) -> Result<()> {

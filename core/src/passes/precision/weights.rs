@@ -1,6 +1,7 @@
 //! Converts `f32` constants in bulk. They keep their order in memory, so nothing is transposed.
 
 use alloc::{vec, vec::Vec};
+use core::iter::zip;
 
 use crate::{
     Result,
@@ -39,37 +40,73 @@ impl Floats {
         self.converted(dtype, bytes).map(Some)
     }
 
-    /// The tensor as `I8` or `F8E4M3`, with each slice along `axis` scaled to reach `top`; and the
-    /// factors that undo that. `None` if an element is not finite.
-    pub fn to_bytes(
+    /// Whether the largest magnitude is zero, or a normal number of `half`.
+    pub fn is_in_range(&self, half: DType) -> bool {
+        is_normal(largest_magnitude(self.bytes.as_chunks().0), half)
+    }
+
+    /// Whether each slice along `axis` [is in range](Self::is_in_range).
+    pub fn fits_along(&self, half: DType, axis: usize) -> bool {
+        self.largest_along(axis).into_iter().all(|bits| is_normal(bits, half))
+    }
+
+    /// The tensor as `I8`, `F8E4M3` or `F16`, with each slice along `axis` scaled to reach `top`; and
+    /// the factors that undo that. For `F16` those are powers of two, which round nothing, so a slice
+    /// may reach only half as far. `None` if an element is not finite.
+    pub fn to_scaled(
         &self,
         dtype: DType,
         axis: usize,
         top: f32,
     ) -> Result<Option<(Tensor, Vec<f32>)>> {
-        let (elements, channels) = (self.bytes.as_chunks().0, self.layout.shape[axis]);
-        let run = if channels == 1 { elements.len() } else { self.layout.strides[axis] as usize };
-        let mut largest = vec![0; channels];
-        for round in elements.chunks_exact(run * channels) {
+        let largest = self.largest_along(axis);
+        if largest.iter().any(|&bits| bits > f32::MAX.to_bits()) {
+            return Ok(None);
+        }
+        let scale = |&bits: &u32| {
+            let scale = (f32::from_bits(bits) / top).max(f32::MIN_POSITIVE);
+            if dtype == DType::F16 {
+                f32::from_bits(scale.to_bits().next_multiple_of(1 << 23))
+            } else {
+                scale
+            }
+        };
+        let scales: Vec<f32> = largest.iter().map(scale).collect();
+        let (elements, run) = (self.bytes.as_chunks().0, self.run(axis));
+        let mut bytes = zeroed_bytes(dtype.size() * elements.len())?;
+        let runs = bytes.chunks_exact_mut(dtype.size() * run).zip(elements.chunks_exact(run));
+        for ((to, from), scale) in runs.zip(scales.iter().cycle()) {
+            let from = from.iter().map(|x| f32::from_le_bytes(*x) / scale);
+            match dtype {
+                DType::I8 => {
+                    zip(to, from).for_each(|(to, x)| *to = (x + INTEGER_GRID).to_bits() as u8)
+                }
+                DType::F8E4M3 => zip(to, from).for_each(|(to, x)| *to = rounded::<4, 3>(x) as u8),
+                _ => zip(to.as_chunks_mut().0, from)
+                    .for_each(|(to, x)| *to = rounded::<5, 10>(x).to_le_bytes()),
+            }
+        }
+        Ok(Some((self.converted(dtype, bytes)?, scales)))
+    }
+
+    /// The [`largest_magnitude`] in each slice along `axis`.
+    fn largest_along(&self, axis: usize) -> Vec<u32> {
+        let (mut largest, run) = (vec![0; self.layout.shape[axis]], self.run(axis));
+        let runs = self.bytes.as_chunks().0.chunks_exact((run * largest.len()).max(1));
+        for round in runs {
             for (largest, run) in largest.iter_mut().zip(round.chunks_exact(run)) {
                 *largest = largest_magnitude(run).max(*largest);
             }
         }
-        if largest.iter().any(|&bits| bits > f32::MAX.to_bits()) {
-            return Ok(None);
+        largest
+    }
+
+    /// How many consecutive elements are in the same slice along `axis`.
+    fn run(&self, axis: usize) -> usize {
+        match self.layout.shape[axis] {
+            1 => self.layout.count(),
+            _ => self.layout.strides[axis] as usize,
         }
-        let scale = |&bits: &u32| (f32::from_bits(bits) / top).max(f32::MIN_POSITIVE);
-        let scales: Vec<f32> = largest.iter().map(scale).collect();
-        let mut bytes = zeroed_bytes(elements.len())?;
-        let runs = bytes.chunks_exact_mut(run).zip(elements.chunks_exact(run));
-        for ((to, from), scale) in runs.zip(scales.iter().cycle()) {
-            let pairs = to.iter_mut().zip(from.iter().map(|x| f32::from_le_bytes(*x) / scale));
-            match dtype {
-                DType::I8 => pairs.for_each(|(to, x)| *to = (x + INTEGER_GRID).to_bits() as u8),
-                _ => pairs.for_each(|(to, x)| *to = rounded::<4, 3>(x) as u8),
-            }
-        }
-        Ok(Some((self.converted(dtype, bytes)?, scales)))
     }
 
     fn converted(&self, dtype: DType, bytes: Vec<u8>) -> Result<Tensor> {
@@ -85,6 +122,12 @@ const INTEGER_GRID: f32 = (3 << 22) as f32;
 /// As bits, in whose order NaN is above infinity.
 fn largest_magnitude(elements: &[[u8; 4]]) -> u32 {
     elements.iter().map(|&x| u32::from_le_bytes(x) & (u32::MAX >> 1)).fold(0, u32::max)
+}
+
+/// Whether the magnitude with these bits is zero, or keeps all the digits of `half`.
+fn is_normal(bits: u32, half: DType) -> bool {
+    let least = if half == DType::F16 { 1.0 / 16384.0 } else { f32::MIN_POSITIVE };
+    bits == 0 || (least..=half.range().1.to_f64() as f32).contains(&f32::from_bits(bits))
 }
 
 /// The nearest float with so many bits of exponent and mantissa, for an `x` within its range.
@@ -128,7 +171,7 @@ mod tests {
     fn each_channel_of_a_transposed_matrix_has_its_own_scale() {
         let stored = Tensor::new(&[2, 3], &[127f32, -3.4, 0.0, 1.0, -254.0, 7.2]).unwrap();
         let floats = Floats::new(&stored.view(stored.layout().permuted(&[1, 0]))).unwrap();
-        let (bytes, scales) = floats.to_bytes(DType::I8, 1, 127.0).unwrap().unwrap();
+        let (bytes, scales) = floats.to_scaled(DType::I8, 1, 127.0).unwrap().unwrap();
         assert_eq!((bytes.to_vec::<i8>(), scales), (vec![127, 0, -3, -127, 0, 4], vec![1.0, 2.0]));
     }
 }

@@ -1,13 +1,13 @@
 // Convolution of each channel with its own taps, channels last. A thread makes four channels of
 // PIXELS neighbours in a line, and reads each input that they share once.
 //
-// Given: the type Element; Formula; PIXELS; the line's TAPS, PACE and DILATION; and QUADS, which
-// promises that the input's channels come in whole aligned quads.
+// Given: the types Element, Weight and Result; Formula; PIXELS; the line's TAPS, PACE and DILATION; and
+// QUADS, which promises that the input's channels come in whole aligned quads.
 
 struct Arguments {
     const Element* input;
     // [line tap][tap][channel], with channels padded to whole quads.
-    const Element* weights;
+    const Weight* weights;
     Elementwise<Formula> result;
     int threads;
     Divisor channel_quads, runs, output_lines;
@@ -64,7 +64,7 @@ KERNEL(BLOCK)(const Arguments a) {
     const int pixels = smaller(PIXELS, a.output_width - first_pixel);
 #pragma unroll 1
     for (int pixel = 0; pixel < pixels; pixel++) {
-        a.result.finish(a.result.fetch(first_row + pixel, channel, count), converted<Element>(sums[0]));
+        a.result.finish(a.result.fetch(first_row + pixel, channel, count), converted<Result>(sums[0]));
 #pragma unroll
         for (int i = 1; i < PIXELS; i++) sums[i - 1] = sums[i];
     }

@@ -1,7 +1,7 @@
 // Normalises the lines of a dense tensor, a team to a line. The mean is taken out before squares
 // are summed, which keeps the variance exact; the later passes find the line in the cache.
 //
-// Given: the type Element, and Formula.
+// Given: the types Element and Result, and Formula.
 
 struct Arguments {
     const Element* input;
@@ -44,6 +44,6 @@ KERNEL(BLOCK)(const Arguments a) {
         Quad<Real> quad = converted<Real>(load_quad(line + (row * a.result.columns + column), 1, count));
 #pragma unroll
         for (int i = 0; i < 4; i++) quad.at[i] = (quad.at[i] - mean) * scale;
-        a.result.finish(pending, converted<Element>(quad));
+        a.result.finish(pending, converted<Result>(quad));
     }
 }

@@ -59,6 +59,7 @@ pub fn prepare(shop: &mut Workshop, step: &Step, conv: &Conv) -> Result<Prepared
     };
     let recipe = Recipe::new(File::DEPTHWISE)
         .element("Element", dtype)
+        .element("Weight", source.dtype())
         .number("PIXELS", pixels)
         .number("TAPS", taps)
         .number("PACE", pace)
@@ -66,7 +67,7 @@ pub fn prepare(shop: &mut Workshop, step: &Step, conv: &Conv) -> Result<Prepared
         .flag("QUADS", conv.groups.is_multiple_of(4));
     Ok(Some(Arc::new(Depthwise {
         weights: weights.upload(shop)?,
-        variant: shop.library.variant(epilogue::with_epilogue(recipe, step, dtype)),
+        variant: shop.library.variant(epilogue::with_epilogue(recipe, step)),
         conv: conv.clone(),
         weights_shape: shape.clone(),
         roles,

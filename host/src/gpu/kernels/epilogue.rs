@@ -2,7 +2,7 @@
 
 use pumice_core::{
     device::{Layouts, Step},
-    primitive::{Expr, Term},
+    primitive::Expr,
     tensor::{DType, Layout},
 };
 
@@ -11,18 +11,19 @@ use crate::gpu::{
     launch::{Axis, Walk},
 };
 
-/// The expression that gives back its input.
-pub fn identity(dtype: DType) -> Expr {
-    let mut expr = Expr::default();
-    expr.push(dtype, Term::Input(0));
-    expr
+/// The type as which the step's epilogue, or else its output, takes the primitive's results.
+pub fn result_type(step: &Step) -> DType {
+    let taken = step.epilogue.and_then(|expr| expr.input_type(0));
+    taken.unwrap_or_else(|| step.primitive.output_types(step.inputs[0].dtype)[0])
 }
 
-/// Adds the `Formula` that takes the step's results, which are of type `result`, to its output.
-pub fn with_epilogue(recipe: Recipe, step: &Step, result: DType) -> Recipe {
+/// Adds the `Formula` that takes the step's results, which are of type `Result`, to its output.
+pub fn with_epilogue(recipe: Recipe, step: &Step) -> Recipe {
+    let result = result_type(step);
+    let recipe = recipe.element("Result", result);
     let start = step.primitive.epilogue_start().unwrap_or(step.inputs.len());
     let operands: Vec<_> = step.inputs[start..].iter().map(|fact| fact.dtype).collect();
-    recipe.formula(step.epilogue.unwrap_or(&identity(result)), &[result], &operands)
+    recipe.formula(step.epilogue.unwrap_or(&Expr::identity(result)), &[result], &operands)
 }
 
 /// The tensors of an `Elementwise`: the operands from `first_operand` on, and then the output.

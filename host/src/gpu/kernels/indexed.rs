@@ -5,11 +5,11 @@ use std::{ops::Range, sync::Arc};
 use pumice_core::{
     Result,
     device::{Kernel, Launch, Layouts, Step},
-    primitive::{Binary, Indexing, Term},
+    primitive::{Binary, Expr, Indexing, Term},
     tensor::{Layout, MAX_RANK, resolve_axis},
 };
 
-use super::{Prepared, Workshop, bits_of, epilogue, map::Copier};
+use super::{Prepared, Workshop, bits_of, map::Copier};
 use crate::gpu::{
     chip::Chip,
     code::{File, Recipe, Variant},
@@ -127,7 +127,7 @@ pub fn scatter(
     let recipe = match combine {
         None => Recipe::new(File::SCATTER).element("Element", bits_of(dtype)),
         Some(op) => {
-            let mut expr = epilogue::identity(dtype);
+            let mut expr = Expr::identity(dtype);
             let update = expr.push(dtype, Term::Input(1));
             expr.push(dtype, Term::Binary(op, 0, update));
             let recipe = Recipe::new(File::SCATTER_COMBINE).element("Element", dtype);

@@ -64,7 +64,7 @@ struct Normalize {
 pub fn normalize(shop: &mut Workshop, step: &Step, statistics: Statistics) -> Prepared {
     let dtype = Some(step.inputs[0].dtype).filter(|dtype| dtype.is_float())?;
     let recipe = Recipe::new(File::NORMALIZE).element("Element", dtype);
-    let variant = shop.library.variant(epilogue::with_epilogue(recipe, step, dtype));
+    let variant = shop.library.variant(epilogue::with_epilogue(recipe, step));
     Some(Arc::new(Normalize { variant, statistics, chip: shop.actual }))
 }
 

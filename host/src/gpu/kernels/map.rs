@@ -74,7 +74,7 @@ impl Copier {
 
     pub fn new(shop: &mut Workshop, dtype: DType) -> Self {
         let bits = bits_of(dtype);
-        let straight = Recipe::new(File::MAP).formula(&epilogue::identity(bits), &[], &[bits]);
+        let straight = Recipe::new(File::MAP).formula(&Expr::identity(bits), &[], &[bits]);
         let transposing = Recipe::new(File::TRANSPOSE).element("Element", bits);
         Self {
             straight: shop.library.variant(straight),

@@ -77,6 +77,7 @@ impl Trial {
     pub fn new(name: impl Into<String>, primitive: Primitive, inputs: &[Tensor]) -> Self {
         let mut values = Values::default();
         let node = Node {
+            half: None,
             primitive,
             epilogue: None,
             inputs: inputs.iter().map(|input| values.add(input.clone().into())).collect(),

@@ -100,7 +100,7 @@ fn sum_type(step: &Step) -> DType {
 impl Product {
     fn new(shop: &mut Workshop, step: &Step, form: Form) -> Self {
         let [left, right] = [0, 1].map(|operand| step.inputs[operand].dtype);
-        let (result, sum) = (step.primitive.output_types(left)[0], sum_type(step));
+        let sum = sum_type(step);
         let candidates = form.path.tiles(sum);
         let forced = shop.forced_tiling.filter(|forced| candidates.contains(&forced.tile));
         let suited = |&sizes: &Sizes| {
@@ -108,10 +108,7 @@ impl Product {
         };
         let tilings: Vec<_> = form.likely.iter().filter_map(suited).collect();
 
-        let recipe = |file| {
-            let recipe = Recipe::new(file).element("Sum", sum).element("Result", result);
-            epilogue::with_epilogue(recipe, step, result)
-        };
+        let recipe = |file| epilogue::with_epilogue(Recipe::new(file).element("Sum", sum), step);
         let common = recipe(form.path.file())
             .element("Left", left)
             .element("Right", right)

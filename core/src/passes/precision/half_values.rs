@@ -1,0 +1,303 @@
+//! Stores in a 16-bit type the values that its products read, and no others.
+//!
+//! Such a value has to fit that type anyway. Any other, such as a residual sum, a square or a masked
+//! score, might not, and stays in `f32`. So do sums, up to the end of their epilogue.
+
+use alloc::{sync::Arc, vec, vec::Vec};
+
+use hashbrown::{HashMap, HashSet};
+
+use super::{Kept, half_weights::f32_weights, weights::Floats};
+use crate::{
+    Result,
+    facts::Fact,
+    graph::{Block, Graph, Node, Value, Values},
+    primitive::{Binary, Expr, Indexing, Pool, PoolOp, Primitive, ReduceOp, Term, Unary, View},
+    tensor::DType,
+};
+
+/// The fewest elements of a constant that make it a table of weights.
+const TABLE: usize = 1 << 12;
+/// The operand of attention that is added to the scores.
+const MASK: usize = 3;
+
+/// Narrows the products that are marked with `half`.
+pub(super) fn narrow(graph: &mut Graph, half: DType, kept: &Kept) -> Result<()> {
+    let values = &mut graph.values;
+    let mut narrower = Narrower {
+        was_f32: values.all().map(|value| values[value].dtype == DType::F32).collect(),
+        readers: vec![Readers::default(); values.count()],
+        values,
+        half,
+        kept,
+        feeds_product: HashSet::new(),
+        constants: HashMap::new(),
+        casts: HashMap::new(),
+        nodes: Vec::new(),
+    };
+    narrower.survey(&mut graph.root)?;
+    narrower.block(&mut graph.root)
+}
+
+/// How a value's elements are read, directly or after they have been moved.
+#[derive(Clone, Copy, Default)]
+struct Readers {
+    /// A narrow product reads them all.
+    whole: bool,
+    /// A narrow product reads some.
+    part: bool,
+    /// Something else reads some.
+    wide: bool,
+}
+
+impl Readers {
+    fn want_half(self) -> bool {
+        self.whole || self.part && !self.wide
+    }
+}
+
+struct Narrower<'a> {
+    values: &'a mut Values,
+    half: DType,
+    kept: &'a Kept<'a>,
+    was_f32: Vec<bool>,
+    readers: Vec<Readers>,
+    /// All that a narrow product depends on.
+    feeds_product: HashSet<Value>,
+    /// The narrow copy of each constant that has been asked for, if it fits.
+    constants: HashMap<Value, Option<Value>>,
+    /// Each value that the current block has in both types, and its other form.
+    casts: HashMap<Value, Value>,
+    /// The current block so far.
+    nodes: Vec<Node>,
+}
+
+impl Narrower<'_> {
+    /// Finds each value's [`Readers`], and unmarks the products that cannot be narrow.
+    fn survey(&mut self, block: &mut Block) -> Result<()> {
+        block.outputs.iter().for_each(|output| self.readers[output.index()].wide = true);
+        for node in block.nodes.iter_mut().rev().filter(|node| node.primitive != Primitive::Shape) {
+            node.blocks.iter_mut().try_for_each(|inner| self.survey(inner))?;
+            node.half = self.is_narrow_product(node)?.then_some(self.half);
+            let (later, own) = (self.readers[node.outputs[0].index()], own_operands(node));
+            let is_passed_on = later.want_half() && picks(&node.primitive);
+            let keeps_all = matches!(
+                node.primitive,
+                Primitive::Concat { .. } | Primitive::View(_) if node.primitive != Primitive::View(View::Slice)
+            );
+            for (at, input) in node.inputs.iter().enumerate() {
+                let readers = &mut self.readers[input.index()];
+                match at < own {
+                    true if node.half.is_some() && at != MASK => readers.whole = true,
+                    true if is_passed_on && keeps_all && later.whole => readers.whole = true,
+                    true if is_passed_on => readers.part = true,
+                    _ => readers.wide = true,
+                }
+            }
+            if node.half.is_some() || self.feeds_product.contains(&node.outputs[0]) {
+                self.feeds_product.extend(node.operands());
+            }
+        }
+        Ok(())
+    }
+
+    fn is_narrow_product(&mut self, node: &Node) -> Result<bool> {
+        let is_marked = node.primitive.is_product() && node.half == Some(self.half);
+        if !is_marked || !self.was_f32(node.inputs[0]) || self.kept.includes(node) {
+            return Ok(false);
+        }
+        for &operand in &node.inputs[..own_operands(node).min(MASK)] {
+            let is_constant = self.was_f32(operand) && self.values[operand].constant().is_some();
+            if is_constant && self.constant(operand)?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn block(&mut self, block: &mut Block) -> Result<()> {
+        let outer = (core::mem::take(&mut self.nodes), self.casts.clone());
+        for mut node in core::mem::take(&mut block.nodes) {
+            node.blocks.iter_mut().try_for_each(|inner| self.block(inner))?;
+            self.node(&mut node)?;
+            self.nodes.push(node);
+        }
+        for output in &mut block.outputs {
+            *output = self.stored_as(*output, DType::F32, &"an output".into())?;
+        }
+        block.nodes = core::mem::take(&mut self.nodes);
+        (self.nodes, self.casts) = outer;
+        Ok(())
+    }
+
+    fn node(&mut self, node: &mut Node) -> Result<()> {
+        let output = node.outputs[0];
+        let is_wanted = self.readers[output.index()].want_half() && !self.kept.includes(node);
+        if let Primitive::Map(expr) = &node.primitive {
+            let expr = self.expression(&expr.clone(), node, None, is_wanted)?;
+            // A half that was widened only to be narrowed again needs no kernel.
+            let is_cast = |&(dtype, term): &(DType, Term)| {
+                matches!(term, Term::Input(_) | Term::Cast(_))
+                    && [self.half, DType::F32].contains(&dtype)
+            };
+            let is_unchanged = expr.terms().iter().all(is_cast)
+                && [expr.terms()[0].0, expr.dtype()] == [self.half; 2]
+                && node.inputs.len() == 1;
+            node.primitive = match is_unchanged {
+                true => Primitive::View(View::Reinterpret(self.half)),
+                false => Primitive::Map(expr),
+            };
+            return Ok(());
+        }
+        if node.primitive == Primitive::Shape {
+            return Ok(());
+        }
+        let (own, is_narrow) = (own_operands(node), self.takes_half(node, is_wanted)?);
+        let dtype = if is_narrow { self.half } else { DType::F32 };
+        for at in (0..own).chain(node.operands().len()..node.inputs.len()) {
+            let wanted = if at < own { dtype } else { DType::F32 };
+            node.inputs[at] = self.stored_as(node.inputs[at], wanted, &node.origin)?;
+        }
+        let has_sums = node.half.is_some() && node.primitive.epilogue_start().is_some();
+        let mut epilogue = node.epilogue.take();
+        if has_sums && !is_wanted {
+            epilogue.get_or_insert_with(|| Expr::identity(DType::F32));
+        }
+        if let Some(expr) = epilogue {
+            let result = (is_narrow && !has_sums).then_some(self.half);
+            node.epilogue = Some(self.expression(&expr, node, result, is_wanted)?);
+        } else if self.was_f32(output) {
+            self.values[output].dtype = dtype;
+        }
+        Ok(())
+    }
+
+    /// Whether a node that is no map takes its own operands narrow. `is_wanted` says whether its
+    /// output should be.
+    fn takes_half(&mut self, node: &Node, is_wanted: bool) -> Result<bool> {
+        use ReduceOp::{Max, Mean, Min};
+        let (first, operands) = (node.inputs[0], &node.inputs[..own_operands(node)]);
+        if !self.was_f32(first) || self.kept.includes(node) {
+            return Ok(false);
+        }
+        let follows = self.is_narrowed(first);
+        let is_table =
+            self.values[first].constant().is_some_and(|table| table.layout().count() >= TABLE);
+        // None of these can give more than its largest operand, or than the root of their number.
+        Ok(match node.primitive {
+            Primitive::Gather(Indexing::Slices(_)) if is_table => {
+                self.feeds_product.contains(&node.outputs[0]) && self.constant(first)?.is_some()
+            }
+            Primitive::Concat { .. }
+            | Primitive::Pad(_)
+            | Primitive::Scatter { combine: None, .. } => {
+                is_wanted || operands.iter().all(|&x| self.is_narrowed(x) || !self.was_f32(x))
+            }
+            Primitive::Pool(Pool { op: PoolOp::Average { .. }, .. })
+            | Primitive::Reduce { op: Mean | Max | Min, .. }
+            | Primitive::Softmax { log: false, .. } => follows && is_wanted,
+            Primitive::Normalize { .. } => follows && !is_crowded(node, node.epilogue.as_ref()),
+            _ => node.half.is_some() || follows && picks(&node.primitive),
+        })
+    }
+
+    /// `expr`, the node's map or epilogue, for its inputs as they are now stored, and with a narrow
+    /// result if it `narrows`. `result` is the type in which an epilogue is now given its input 0.
+    fn expression(
+        &mut self,
+        expr: &Expr,
+        node: &mut Node,
+        result: Option<DType>,
+        narrows: bool,
+    ) -> Result<Expr> {
+        let first = node.primitive.epilogue_start();
+        if is_crowded(node, Some(expr)) {
+            for at in first.unwrap_or(0)..node.inputs.len() {
+                node.inputs[at] = self.stored_as(node.inputs[at], DType::F32, &node.origin)?;
+            }
+        }
+        let mut expr = expr.reading(|index| match first {
+            Some(_) if index == 0 => result,
+            _ => Some(self.values[node.inputs[first.map_or(index, |at| at + index - 1)]].dtype),
+        });
+        if narrows && expr.terms().len() < Expr::MAX_TERMS && expr.dtype() == DType::F32 {
+            expr.push(self.half, Term::Cast(expr.terms().len() - 1));
+            self.values[node.outputs[0]].dtype = self.half;
+        }
+        Ok(expr)
+    }
+
+    /// `value` as `dtype`, if it was `f32`. Narrowing keeps a finite number finite, as a mask needs.
+    fn stored_as(&mut self, value: Value, dtype: DType, origin: &Arc<str>) -> Result<Value> {
+        let Fact { dtype: from, dims, .. } = self.values[value].clone();
+        if !self.was_f32(value) || from == dtype {
+            return Ok(value);
+        }
+        if let Some(known) = self.constant(value)?.or(self.casts.get(&value).copied()) {
+            return Ok(known);
+        }
+        let mut expr = Expr::identity(from);
+        let last = if from == DType::F32 { clamp_if_finite(&mut expr, dtype) } else { 0 };
+        expr.push(dtype, Term::Cast(last));
+        let cast = self.add(Fact::new(dtype, dims));
+        self.nodes.push(Node::new(Primitive::Map(expr), vec![value], vec![cast], origin.clone()));
+        self.casts.insert(value, cast);
+        Ok(cast)
+    }
+
+    /// The narrow copy of an `f32` constant that fits.
+    fn constant(&mut self, value: Value) -> Result<Option<Value>> {
+        if let Some(&known) = self.constants.get(&value) {
+            return Ok(known);
+        }
+        let Some(tensor) = f32_weights(self.values, value) else { return Ok(None) };
+        let (floats, half) = (Floats::new(tensor)?, self.half);
+        let fits = (0..tensor.shape().len()).all(|axis| floats.fits_along(half, axis));
+        let narrow = if fits { floats.to_half(half)? } else { None };
+        let narrow = narrow.map(|tensor| self.add(tensor.into()));
+        self.constants.insert(value, narrow);
+        Ok(narrow)
+    }
+
+    /// A new value, which stands in for an `f32`.
+    fn add(&mut self, fact: Fact) -> Value {
+        self.was_f32.push(true);
+        self.values.add(fact)
+    }
+
+    fn was_f32(&self, value: Value) -> bool {
+        self.was_f32[value.index()]
+    }
+
+    fn is_narrowed(&self, value: Value) -> bool {
+        self.was_f32(value) && self.values[value].dtype == self.half
+    }
+}
+
+/// How many of a node's inputs are its primitive's operands.
+fn own_operands(node: &Node) -> usize {
+    node.primitive.epilogue_start().unwrap_or(node.operands().len())
+}
+
+/// Whether each result is one of the operands' elements, or lies between a few neighbours.
+fn picks(primitive: &Primitive) -> bool {
+    primitive.only_moves()
+        || matches!(primitive, Primitive::Resize(_) | Primitive::Pool(Pool { op: PoolOp::Max, .. }))
+}
+
+/// Whether `expr` might have no room to convert each of the node's inputs.
+fn is_crowded(node: &Node, expr: Option<&Expr>) -> bool {
+    expr.is_some_and(|expr| expr.terms().len() + node.inputs.len() >= Expr::MAX_TERMS)
+}
+
+/// Adds the terms that hold a finite `f32` in term 0 within the range of `dtype`, and gives the last.
+fn clamp_if_finite(expr: &mut Expr, dtype: DType) -> usize {
+    let (lowest, highest) = dtype.range();
+    let [lowest, highest, infinity] = [lowest, highest, f32::INFINITY.into()]
+        .map(|number| expr.push(DType::F32, Term::Constant(DType::F32.encode(number))));
+    let raised = expr.push(DType::F32, Term::Binary(Binary::Max, 0, lowest));
+    let clamped = expr.push(DType::F32, Term::Binary(Binary::Min, raised, highest));
+    let magnitude = expr.push(DType::F32, Term::Unary(Unary::Abs, 0));
+    let is_finite = expr.push(DType::Bool, Term::Binary(Binary::Less, magnitude, infinity));
+    expr.push(DType::F32, Term::Select(is_finite, clamped, 0))
+}
