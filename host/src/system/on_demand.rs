@@ -30,10 +30,8 @@ struct OnDemand {
 
 impl Storage for OnDemand {
     fn bytes(&self) -> &[u8] {
-        if self.copy.get().is_none() {
-            // Only an interrupt fails a load.
-            let _ = self.load(&Interrupt::default());
-        }
+        // Only an interrupt fails a load.
+        let _ = self.load(&Interrupt::default());
         self.copy.wait().bytes()
     }
 
@@ -42,6 +40,10 @@ impl Storage for OnDemand {
     }
 
     fn load(&self, interrupt: &Interrupt) -> Result<()> {
+        // A forked child may prepare a model that it inherits, so what has been read takes no lock.
+        if self.copy.get().is_some() {
+            return Ok(());
+        }
         let mut unread = self.unread.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((file, room)) = &mut *unread {
             room.fill(|offset, piece| {
