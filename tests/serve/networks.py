@@ -62,16 +62,20 @@ def dense(mebibytes: int, seed: int = 0) -> onnx.ModelProto:
     return model(helper.make_graph([product], "dense", inputs, outputs, constants))
 
 
-def layers(count: int) -> onnx.ModelProto:
-    """Multiply a row of 512 by `count` weights of 1 MiB, each followed by a rectifier."""
-    weights = np.random.default_rng(0).standard_normal((count, 512, 512), np.float32)
-    constants = [numpy_helper.from_array(each, f"w{at}") for at, each in enumerate(weights)]
-    nodes = []
-    for at in range(count):
-        nodes.append(node("MatMul", [f"x{at}", f"w{at}"], [f"product{at}"]))
-        nodes.append(node("Relu", [f"product{at}"], [f"x{at + 1}"]))
-    inputs, outputs = [port("x0", FLOAT, [1, 512])], [port(f"x{count}", FLOAT, [1, 512])]
-    return model(helper.make_graph(nodes, "layers", inputs, outputs, constants))
+def suppress() -> onnx.ModelProto:
+    """Keep the boxes that overlap no better one, in time that grows with their number squared."""
+    most = numpy_helper.from_array(np.array([2**31], np.int64), "most")
+    nms = node("NonMaxSuppression", ["boxes", "scores", "most"], ["kept"])
+    inputs = [port("boxes", FLOAT, [1, "n", 4]), port("scores", FLOAT, [1, 1, "n"])]
+    outputs = [port("kept", INT64, [None, 3])]
+    return model(helper.make_graph([nms], "suppress", inputs, outputs, [most]))
+
+
+def chain(length: int) -> onnx.ModelProto:
+    """Take so many softmaxes in a row, which takes long to load."""
+    nodes = [node("Softmax", [f"x{at}"], [f"x{at + 1}"]) for at in range(length)]
+    inputs, outputs = [port("x0", FLOAT, [2])], [port(f"x{length}", FLOAT, [2])]
+    return model(helper.make_graph(nodes, "chain", inputs, outputs))
 
 
 def fill(folder: Path) -> Path:

@@ -104,6 +104,26 @@ class Load(Case):
         self.assert_refused(Reply.read(running), 504, "deadline of 1s")
         self.assert_serves(server)
 
+    def test_a_long_step_that_times_out_frees_its_worker_and_the_server_stays(self) -> None:
+        onnx.save(networks.suppress(), self.models / "suppress.onnx")
+        server = self.serve("--workers", 1, "--timeout", 1, "--stall-timeout", 0.001)
+        # No two overlap, so each is held against all that came before: minutes of work.
+        left = 2 * np.arange(300_000, dtype=np.float32)
+        boxes = np.stack([0 * left, left, 0 * left + 1, left + 1], axis=-1)
+        body, headers = binary_request({"boxes": boxes[None], "scores": left[None, None]})
+        self.assert_refused(server.infer("suppress", body, headers), 504, "deadline of 1s")
+        self.assert_serves(server)
+        self.assertTrue(is_ready(server))
+
+    def test_a_load_stops_when_its_client_leaves(self) -> None:
+        onnx.save(networks.chain(200_000), self.models / "chain.onnx")
+        server = self.serve("--load", "double")
+        loading = self.connect(server, b"POST /v2/repository/models/chain/load HTTP/1.1\r\n\r\n")
+        server.await_metric("pumice_requests_admitted", 1)
+        loading.close()
+        server.await_metric("pumice_requests_admitted", 0)
+        self.assertEqual(server.metric("pumice_model_ready", model="chain"), 0)
+
     def test_models_share_one_budget(self) -> None:
         for name in ("first", "second"):
             onnx.save(networks.dense(8), self.models / f"{name}.onnx")
@@ -169,11 +189,11 @@ class Memory(Case):
         return (resident - server.metric("pumice_memory_bytes")) / 2**20
 
     def test_reloading_and_unloading_give_memory_back(self) -> None:
-        onnx.save(networks.layers(24), self.models / "layers.onnx")
+        onnx.save(networks.dense(24), self.models / "dense.onnx")
         server = self.serve("--load", "double")
         at_start = self.excess(server)
         for verb in 5 * ["load"] + ["unload"]:
-            self.assertEqual(load(server, "layers", verb).status, 200)
+            self.assertEqual(load(server, "dense", verb).status, 200)
             self.assertLess(self.excess(server), at_start + 8, verb)
 
     def test_large_requests_give_memory_back(self) -> None:

@@ -64,6 +64,13 @@ fn scratch(folders: &[&str]) -> PathBuf {
     root
 }
 
+/// The process's memory that is resident and is no file's.
+fn resident_bytes() -> usize {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let resident = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    resident.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
+}
+
 /// `y = x × w × w` for any number of rows, where `w` is `factor` times the identity.
 fn scaling_file(factor: f32) -> Vec<u8> {
     let entry = |at: usize| if at.is_multiple_of(WIDTH + 1) { factor } else { 0.0 };

@@ -54,11 +54,9 @@ impl Holdings {
     fn now() -> Self {
         let heap = HEAP.0.load(Relaxed);
         let entries = |folder| fs::read_dir(folder).unwrap().count();
-        let status = fs::read_to_string("/proc/self/status").unwrap();
-        let resident = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
         Self {
             heap,
-            resident: resident.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10,
+            resident: crate::resident_bytes(),
             descriptors: entries("/proc/self/fd"),
             threads: entries("/proc/self/task"),
         }

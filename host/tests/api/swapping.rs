@@ -1,6 +1,7 @@
 //! Replacing a model while threads are running it.
 
 use std::{
+    fs,
     sync::{
         Mutex,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -11,7 +12,7 @@ use std::{
 use pumice::{DType, ErrorKind, Model, Result, Runtime, Tensor};
 use pumice_core::onnx::{self, Graph, Node, write::write_model};
 
-use crate::{apply, on_cpu, scaling_file, shapes};
+use crate::{alone, apply, on_cpu, resident_bytes, scaling_file, scratch, shapes};
 
 const LIMIT: usize = 2 << 20;
 const THREADS: usize = 3;
@@ -70,4 +71,36 @@ fn a_model_is_swapped_under_load_and_a_failed_load_leaves_the_old_one_serving() 
     });
     runtime.shrink();
     assert_eq!(runtime.budget().held(), 0);
+}
+
+/// A chain of products, with a mebibyte of weights for each of its `layers`.
+fn deep_file(layers: usize) -> Vec<u8> {
+    let names: Vec<_> = (0..=layers).map(|at| [format!("x{at}"), format!("w{at}")]).collect();
+    let product =
+        |at: usize| Node::new("MatMul", &[&names[at][0], &names[at][1]], &[&names[at + 1][0]]);
+    let mut graph = Graph::new((0..layers).map(product)).input("x0", DType::F32, &[1, 512]);
+    for (at, [_, weights]) in names[..layers].iter().enumerate() {
+        graph = graph
+            .initializer(weights, Tensor::new(&[512, 512], &vec![at as f32; 1 << 18]).unwrap());
+    }
+    write_model(&onnx::Model::new(17, graph.output(&names[layers][0])))
+}
+
+#[test]
+fn a_swap_leaves_little_resident_beyond_the_budget() {
+    alone(|| {
+        let path = scratch(&[]).join("deep.onnx");
+        // On a thread with a heap of its own, which the loads do not reuse.
+        thread::scope(|scope| _ = scope.spawn(|| fs::write(&path, deep_file(24)).unwrap()));
+        let runtime = Runtime::new(&on_cpu().copy_weights(true)).unwrap();
+        let at_start = resident_bytes();
+        let excess = || resident_bytes().saturating_sub(at_start + runtime.budget().held()) >> 20;
+        let mut serving = None;
+        for _ in 0..4 {
+            drop(serving.replace(runtime.open(&path).unwrap()));
+            assert!(excess() < 8, "{} MiB", excess());
+        }
+        drop(serving);
+        assert!(excess() < 8, "{} MiB", excess());
+    });
 }
