@@ -41,6 +41,11 @@ pub(crate) struct Headroom {
 }
 
 impl Headroom {
+    /// Makes sure at once of the `bytes` that will most likely be enough, which saves asking often.
+    pub fn expecting(bytes: usize) -> Result<Self> {
+        ensure_room(bytes.saturating_mul(2)).map(|()| Self { taken: 0, left: bytes })
+    }
+
     /// Says that the collections are about to grow by at most `bytes`.
     pub fn take(&mut self, bytes: usize) -> Result<()> {
         self.taken = self.taken.saturating_add(bytes);
@@ -56,8 +61,20 @@ impl Headroom {
         Ok(())
     }
 
-    /// Says that at most `bytes` have just gone to tensors, whose allocations can fail on their own.
-    pub fn note_tensors(&mut self, bytes: usize) -> Result<()> {
+    /// Says that at most `bytes` are about to be taken, and given back before the next call.
+    pub fn take_briefly(&mut self, bytes: usize) -> Result<()> {
+        if bytes <= self.left { Ok(()) } else { self.renew(bytes) }
+    }
+
+    /// As [`reserve`], and keeps the room ahead.
+    pub fn reserve<T>(&mut self, list: &mut Vec<T>, more: usize) -> Result<()> {
+        let before = list.capacity();
+        reserve(list, more)?;
+        self.note_taken((list.capacity() - before) * size_of::<T>())
+    }
+
+    /// Says that at most `bytes` have just gone to allocations that can fail, such as tensors.
+    pub fn note_taken(&mut self, bytes: usize) -> Result<()> {
         if bytes <= self.left { self.take_apart(bytes) } else { self.renew(0) }
     }
 

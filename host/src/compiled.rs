@@ -59,8 +59,13 @@ impl Model {
         for runtime in runtimes.chain(local) {
             let runtime = runtime?;
             let devices = runtime.devices();
-            let blueprint =
-                Blueprint::new(self.try_clone()?, &options, &*devices[0], Some(store.clone()))?;
+            let blueprint = Blueprint::new(
+                self.try_clone()?,
+                &options,
+                &*devices[0],
+                Some(store.clone()),
+                interrupt,
+            )?;
             tuning::before_preparing(&runtime, &blueprint, &options, interrupt)?;
             blueprint.try_clone()?.prepare(devices, false, interrupt)?;
             let Some(gpu) = runtime.gpu() else {

@@ -66,9 +66,9 @@ impl Runtime {
         // A file that cannot take the results is found out before they cost anything.
         path.map_or(Ok(()), |path| update(path, &mut |_| ()))?;
 
-        let blueprint = Blueprint::new(model, &options, &**gpu, None)?;
-        let _turn = self.turn();
         let interrupt = &Interrupt::default();
+        let blueprint = Blueprint::new(model, &options, &**gpu, None, interrupt)?;
+        let _turn = self.turn();
         let problems = survey(self, gpu, &blueprint, interrupt, &|program| {
             Context::new(program)?.run(inputs)
         })?;

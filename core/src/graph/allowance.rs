@@ -10,7 +10,7 @@ use crate::{
 /// Shape arithmetic costs no more than this, and must go on when all else has been spent.
 const NEGLIGIBLE: usize = 512;
 
-/// What may still be spent on [`Node::evaluate_within`], in bytes made or in operations done.
+/// What may still be spent on [`Node::evaluate_until`], in bytes made or in operations done.
 #[derive(Clone, Debug)]
 pub(crate) struct Allowance {
     limit: usize,

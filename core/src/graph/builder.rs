@@ -3,12 +3,13 @@ use core::cell::{RefCell, RefMut};
 
 use hashbrown::{HashMap, HashSet};
 
-use super::{Allowance, Block, Graph, Node, Value, Values, Var, symbolic};
+use super::{Allowance, Block, Graph, Node, Value, Values, Var, size::NODE_EXTRA_BYTES, symbolic};
 use crate::{
-    Error, Limits, Result,
+    Error, Interrupt, Limits, Result,
     device::MAX_OPERANDS,
     error,
     facts::{Contents, Dim, Dims, Fact},
+    heap::Headroom,
     primitive::{Inference, Primitive, View},
     tensor::{DType, Layout, Scalar, Tensor, per_axis},
 };
@@ -17,12 +18,17 @@ use crate::{
 const MAX_FOLDED_GROWTH: usize = 1 << 21;
 /// Constants of up to this many bytes are compared, so that equal nodes are seen to be equal.
 const MAX_SHARED_BYTES: usize = 256;
+/// The rough cycles of adding a value, apart from folding.
+const VALUE_CYCLES: usize = 4_000;
+/// More than there are element types, and a node's outputs besides.
+const MAX_STAND_INS: usize = 32;
 
 /// Makes a [`Graph`] out of [`Var`]s. As each node is added, its sizes are inferred, it is folded if
 /// its inputs are constants, and it is shared if an equal one exists.
 ///
 /// Adding a node never fails, so that formulas read as formulas. The first misuse, such as adding
-/// tensors of two types, is kept for [`Self::check`].
+/// tensors of two types, is kept for [`Self::check`]. So is an interrupt or a full heap, after which
+/// the graph grows no more.
 ///
 /// ```
 /// use pumice_core::{graph::Builder, tensor::DType};
@@ -33,8 +39,9 @@ const MAX_SHARED_BYTES: usize = 256;
 /// assert_eq!(graph.values[graph.root.outputs[0]].rank(), Some(1));
 /// # Ok::<(), pumice_core::Error>(())
 /// ```
-pub struct Builder {
+pub struct Builder<'a> {
     state: RefCell<State>,
+    interrupt: Option<&'a Interrupt<'a>>,
 }
 
 pub(super) struct State {
@@ -44,6 +51,9 @@ pub(super) struct State {
     pub origin: Arc<str>,
     small_constants: HashMap<(Layout, Vec<u8>), Value>,
     misuse: Option<Error>,
+    /// Why nothing more is added, and the value of each type that is given in place of any new one.
+    halt: Option<(Error, heapless::Vec<Value, MAX_STAND_INS>)>,
+    headroom: Headroom,
     folds: bool,
     pub widens_halves: bool,
     limits: Limits,
@@ -65,13 +75,13 @@ fn symbolic_key(fact: &Fact) -> Option<SymbolicKey> {
     Some((fact.dtype, fact.rank(), elements.clone()))
 }
 
-impl Default for Builder {
+impl Default for Builder<'_> {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl Builder {
+impl<'a> Builder<'a> {
     /// An empty graph.
     pub fn new() -> Self {
         Self::within(&Limits::default())
@@ -87,6 +97,11 @@ impl Builder {
         Self::start(values, &Limits { nodes: usize::MAX, ..Limits::default() })
     }
 
+    /// Has `interrupt` stop the adding of nodes, and their folding.
+    pub(crate) fn until(self, interrupt: &'a Interrupt<'a>) -> Self {
+        Self { interrupt: Some(interrupt), ..self }
+    }
+
     fn start(values: Values, limits: &Limits) -> Self {
         let state = State {
             values,
@@ -94,16 +109,19 @@ impl Builder {
             origin: "a node".into(),
             small_constants: HashMap::new(),
             misuse: None,
+            halt: None,
+            headroom: Headroom::default(),
             folds: true,
             widens_halves: false,
             limits: *limits,
             folding: Allowance::new(limits.folded_size),
         };
-        Self { state: RefCell::new(state) }
+        Self { state: RefCell::new(state), interrupt: None }
     }
 
     /// The next input of the graph. `None` stands for a size, or a rank, that only a run knows.
     pub fn input(&self, dtype: DType, sizes: Option<&[Option<usize>]>) -> Result<Var<'_>> {
+        self.make_room(NODE_EXTRA_BYTES)?;
         let mut state = self.state();
         let dim =
             |size: &Option<usize>| size.map_or_else(|| state.values.symbols.any_size(), Dim::from);
@@ -115,7 +133,10 @@ impl Builder {
 
     /// A constant.
     pub fn constant(&self, tensor: Tensor) -> Var<'_> {
-        self.var(self.state().constant(tensor))
+        match self.make_room(0) {
+            Ok(()) => self.var(self.state().constant(tensor)),
+            Err(_) => self.var(self.state().stand_in(tensor.dtype())),
+        }
     }
 
     /// A constant of rank 0.
@@ -153,8 +174,16 @@ impl Builder {
         inputs: &[Var],
         half: Option<DType>,
     ) -> Vec<Var<'_>> {
-        let inputs = inputs.iter().map(|input| input.value()).collect();
-        let outputs = self.state().apply(primitive, inputs, half);
+        let inputs: Vec<_> = inputs.iter().map(|input| input.value()).collect();
+        let outputs = match self.make_room(0) {
+            Ok(()) => self.state().apply(
+                primitive,
+                inputs,
+                half,
+                self.interrupt.unwrap_or(&Interrupt::default()),
+            ),
+            Err(_) => self.state().stand_ins(&primitive, &inputs),
+        };
         outputs.into_iter().map(|value| self.var(value)).collect()
     }
 
@@ -225,8 +254,43 @@ impl Builder {
         self.scalar(DType::I64, 0)
     }
 
+    /// Makes sure of the heap for `bytes` of bookkeeping more. Fails once the builder has halted.
+    pub(crate) fn make_room(&self, bytes: usize) -> Result<()> {
+        let mut state = self.state();
+        if let Some(Err(stop)) = self.interrupt.map(|interrupt| interrupt.spend(VALUE_CYCLES)) {
+            state.halt_with(stop);
+        }
+        state.admit(|headroom| headroom.take(bytes));
+        drop(state);
+        self.check_halt()
+    }
+
+    /// As [`Self::make_room`], for a block's `count` inputs or outputs, which are added all at once.
+    pub(super) fn make_room_for_values(&self, count: usize) -> Result<()> {
+        let mut state = self.state();
+        let State { headroom, values, .. } = &mut *state;
+        if let Err(cause) = headroom.reserve(&mut values.facts, count + MAX_STAND_INS) {
+            state.halt_with(cause);
+        }
+        drop(state);
+        self.make_room(NODE_EXTRA_BYTES)?;
+        self.make_room_briefly(3 * count * size_of::<Fact>())
+    }
+
+    /// As [`Self::make_room`], for `bytes` that are given back before any more are asked for.
+    pub(crate) fn make_room_briefly(&self, bytes: usize) -> Result<()> {
+        self.state().admit(|headroom| headroom.take_briefly(bytes));
+        self.check_halt()
+    }
+
+    /// Fails if an interrupt or a full heap has halted the builder. Any later error follows from that.
+    pub(crate) fn check_halt(&self) -> Result<()> {
+        self.state().halt.as_ref().map_or(Ok(()), |(cause, _)| Err(cause.clone()))
+    }
+
     /// The first misuse since the last check.
     pub fn check(&self) -> Result<()> {
+        self.check_halt()?;
         self.state().misuse.take().map_or(Ok(()), Err)
     }
 
@@ -251,7 +315,48 @@ impl Builder {
 }
 
 impl State {
+    fn halt_with(&mut self, cause: Error) {
+        self.halt.get_or_insert((cause, heapless::Vec::new()));
+    }
+
+    /// Whether the graph may grow by what `ask` takes from the heap. If not, the builder halts.
+    fn admit(&mut self, ask: impl FnOnce(&mut Headroom) -> Result<()>) -> bool {
+        let Self { headroom, values, frames, halt: None, .. } = self else { return false };
+        // The two lists that take the most can fail to grow, and so need no room kept for that.
+        let admitted = (headroom.reserve(&mut values.facts, MAX_STAND_INS))
+            .and_then(|()| {
+                frames.last_mut().map_or(Ok(()), |it| headroom.reserve(&mut it.block.nodes, 1))
+            })
+            .and_then(|()| ask(headroom));
+        if let Err(cause) = admitted {
+            self.halt_with(cause);
+        }
+        self.halt.is_none()
+    }
+
+    /// A value of which only the type is known, to finish a formula with after a halt.
+    fn stand_in(&mut self, dtype: DType) -> Value {
+        let (_, known) = self.halt.as_mut().expect("the builder has halted");
+        known.iter().copied().find(|&value| self.values[value].dtype == dtype).unwrap_or_else(
+            || {
+                let value = self.values.add(Fact::new(dtype, None));
+                let _ = known.push(value);
+                value
+            },
+        )
+    }
+
+    fn stand_ins(&mut self, primitive: &Primitive, inputs: &[Value]) -> Vec<Value> {
+        let types = primitive.output_types(self.values[inputs[0]].dtype);
+        types.into_iter().map(|dtype| self.stand_in(dtype)).collect()
+    }
+
     fn constant(&mut self, tensor: Tensor) -> Value {
+        let shared_bytes = 2 * tensor.layout().dense_bytes().min(MAX_SHARED_BYTES);
+        let bytes = size_of::<Layout>() + NODE_EXTRA_BYTES / 2 + shared_bytes;
+        if !self.admit(|headroom| headroom.take(bytes)) {
+            return self.stand_in(tensor.dtype());
+        }
         let small = (tensor.layout().dense_bytes() <= MAX_SHARED_BYTES)
             .then(|| tensor.to_dense().ok())
             .flatten();
@@ -265,7 +370,18 @@ impl State {
         primitive: Primitive,
         inputs: Vec<Value>,
         half: Option<DType>,
+        interrupt: &Interrupt,
     ) -> Vec<Value> {
+        let arguments = &inputs[inputs.len() - primitive.argument_count()..];
+        let scratch = Node::scratch_bytes(
+            inputs.len(),
+            arguments.iter().filter_map(|&it| self.values[it].constant()),
+        );
+        let kept = NODE_EXTRA_BYTES + 2 * size_of_val(&inputs[..]);
+        if !self.admit(|headroom| headroom.take(kept).and_then(|()| headroom.take_briefly(scratch)))
+        {
+            return self.stand_ins(&primitive, &inputs);
+        }
         if self.misuse.is_none() {
             self.misuse = self.limits.check_nodes(self.values.count()).err();
         }
@@ -284,8 +400,10 @@ impl State {
         // After a misuse, the inputs may not be what kernels assume.
         if self.folds
             && self.misuse.is_none()
-            && let Some(constants) = self.fold(&node, &facts)
+            && let Some(constants) = self.fold(&node, &facts, interrupt)
         {
+            let folded = constants.iter().map(|tensor| tensor.bytes().len()).sum();
+            self.admit(|headroom| headroom.note_taken(folded));
             return constants.into_iter().map(|tensor| self.constant(tensor)).collect();
         }
         let key = symbolic_key(&facts[0]);
@@ -358,7 +476,12 @@ impl State {
         keeps_sequence && output.dims.as_ref().is_some_and(same_dims)
     }
 
-    fn fold(&mut self, node: &Node, outputs: &[Fact]) -> Option<Vec<Tensor>> {
+    fn fold(
+        &mut self,
+        node: &Node,
+        outputs: &[Fact],
+        interrupt: &Interrupt,
+    ) -> Option<Vec<Tensor>> {
         if let Contents::Symbolic(elements) = &outputs[0].contents {
             let numbers: Vec<Scalar> =
                 elements.iter().map(|dim| dim.fixed().map(Scalar::from)).collect::<Option<_>>()?;
@@ -383,6 +506,6 @@ impl State {
             .chain(outputs.iter().map(Fact::count));
         let fits = is_free || { counts }.all(is_affordable);
         (fits && node.primitive.is_pure())
-            .then(|| node.evaluate_within(&inputs, &mut self.folding).ok())?
+            .then(|| node.evaluate_until(&inputs, &mut self.folding, interrupt).ok())?
     }
 }

@@ -23,7 +23,7 @@ pub struct LoopStep<'g> {
     pub stacked: Vec<Var<'g>>,
 }
 
-impl Builder {
+impl Builder<'_> {
     /// The results of `branch(true)` where `condition` holds, and otherwise of `branch(false)`. If
     /// the condition is a constant, only its own branch is built.
     pub fn branch<'g>(
@@ -34,8 +34,17 @@ impl Builder {
         if let Some(known) = condition.item() {
             return branch(known.is_true());
         }
-        let blocks = [self.block(&[], |_| branch(true))?, self.block(&[], |_| branch(false))?];
-        let [first, second] = blocks.each_ref().map(|block| &block.outputs);
+        let mut blocks = Vec::with_capacity(2);
+        for is_taken in [true, false] {
+            blocks.push(self.block(&[], |_| branch(is_taken))?);
+        }
+        self.join_branches(condition, blocks)
+    }
+
+    /// Building blocks recurses, so what follows that is kept out of its frame.
+    #[inline(never)]
+    fn join_branches<'g>(&'g self, condition: Var<'g>, blocks: Vec<Block>) -> Result<Vec<Var<'g>>> {
+        let [first, second] = [0, 1].map(|branch| &blocks[branch].outputs);
         ensure!(
             first.len() == second.len(),
             InvalidModel,
@@ -45,7 +54,7 @@ impl Builder {
         );
         let merge = |(&a, &b)| self.state().either(a, b);
         let merged = first.iter().zip(second).map(merge).collect::<Result<_>>()?;
-        Ok(self.control(Primitive::If, &[condition], blocks.into(), merged))
+        Ok(self.control(Primitive::If, &[condition], blocks, merged))
     }
 
     /// Repeats `trip` while its condition holds, starting from `initial` if `start` does, at most
@@ -60,11 +69,10 @@ impl Builder {
     ) -> Result<Vec<Var<'g>>> {
         let initial = &initial.iter().map(|first| first.rounded()).collect::<Vec<_>>()[..];
         // Assume that carried values keep their sizes, and retry with less where they do not.
-        let mut assumed: Vec<Fact> =
-            initial.iter().map(|first| Fact::new(first.dtype(), first.fact().dims)).collect();
+        self.make_room(initial.len() * size_of::<Fact>())?;
+        let mut assumed = body_inputs(initial);
         let body = loop {
-            let inputs = [&[Fact::shaped(DType::I64, &[])], &assumed[..]].concat();
-            let body = self.block(&inputs, |inputs| {
+            let body = self.block(&assumed, |inputs| {
                 let step = trip(inputs[0], &inputs[1..])?;
                 let (expected, found) = (initial.len(), step.carried.len());
                 ensure!(
@@ -74,17 +82,32 @@ impl Builder {
                 );
                 Ok([vec![step.go_on], step.carried, step.stacked].concat())
             })?;
-            let mut settled = true;
-            for ((fact, &result), first) in assumed.iter_mut().zip(&body.outputs[1..]).zip(initial)
-            {
-                let relaxed = self.state().relaxed(fact, first.value(), result)?;
-                settled &= relaxed.dims == fact.dims;
-                *fact = relaxed;
-            }
-            if settled {
+            if self.relax(&mut assumed[1..], initial, &body.outputs[1..])? {
                 break body;
             }
         };
+        self.close_loop([limit, start], initial, body)
+    }
+
+    /// Assumes no more of the carried values than their `results` bear out. Says if that was so already.
+    #[inline(never)]
+    fn relax(&self, assumed: &mut [Fact], initial: &[Var], results: &[Value]) -> Result<bool> {
+        let mut settled = true;
+        for ((fact, &result), first) in assumed.iter_mut().zip(results).zip(initial) {
+            let relaxed = self.state().relaxed(fact, first.value(), result)?;
+            settled &= relaxed.dims == fact.dims;
+            *fact = relaxed;
+        }
+        Ok(settled)
+    }
+
+    #[inline(never)]
+    fn close_loop<'g>(
+        &'g self,
+        [limit, start]: [Var<'g>; 2],
+        initial: &[Var<'g>],
+        body: Block,
+    ) -> Result<Vec<Var<'g>>> {
         let mut outputs = Vec::new();
         for (at, &result) in body.outputs[1..].iter().enumerate() {
             outputs.push(match initial.get(at) {
@@ -115,14 +138,29 @@ impl Builder {
         inputs: &[Fact],
         build: impl FnOnce(&[Var<'g>]) -> Result<Vec<Var<'g>>>,
     ) -> Result<Block> {
-        let inputs: Vec<Var> =
-            inputs.iter().map(|fact| self.var(self.state().values.add(fact.clone()))).collect();
+        let inputs = self.open_block(inputs)?;
+        let outputs = build(&inputs);
+        self.close_block(&inputs, outputs)
+    }
+
+    #[inline(never)]
+    fn open_block(&self, inputs: &[Fact]) -> Result<Vec<Var<'_>>> {
+        self.make_room_for_values(inputs.len())?;
+        let add = |fact: &Fact| self.var(self.state().values.add(fact.clone()));
+        let inputs = inputs.iter().map(add).collect();
         self.state().frames.push(Frame::default());
-        let outputs =
-            build(&inputs).map(|all| all.into_iter().map(Var::rounded).collect::<Vec<_>>());
+        Ok(inputs)
+    }
+
+    #[inline(never)]
+    fn close_block(&self, inputs: &[Var], outputs: Result<Vec<Var>>) -> Result<Block> {
+        let outputs = outputs.map(|all| all.into_iter().map(Var::rounded).collect::<Vec<_>>());
         let nodes = self.state().frames.pop().unwrap_or_default().block.nodes;
+        let outputs = outputs?;
+        // The node that has the block gets an output for each of its.
+        self.make_room_for_values(outputs.len())?;
         let values = |vars: &[Var]| vars.iter().map(|var| var.value()).collect();
-        Ok(Block { inputs: values(&inputs), nodes, outputs: values(&outputs?) })
+        Ok(Block { inputs: values(inputs), nodes, outputs: values(&outputs) })
     }
 
     fn control(
@@ -138,6 +176,13 @@ impl Builder {
         let node = Node { blocks, ..Node::new(primitive, inputs, outputs, state.origin.clone()) };
         state.push(node).into_iter().map(|value| self.var(value)).collect()
     }
+}
+
+/// What is known of the trip's number and of the carried values on a loop's first trip.
+#[inline(never)]
+fn body_inputs(initial: &[Var]) -> Vec<Fact> {
+    let carried = initial.iter().map(|first| Fact::new(first.dtype(), first.fact().dims));
+    [Fact::shaped(DType::I64, &[])].into_iter().chain(carried).collect()
 }
 
 impl State {

@@ -44,19 +44,10 @@ impl Node {
     /// The outputs for these inputs, computed on the heap by the portable kernels. A view shares its
     /// operand's bytes.
     pub fn evaluate(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        self.evaluate_within(inputs, &mut Allowance::default())
+        self.evaluate_until(inputs, &mut Allowance::default(), &Interrupt::default())
     }
 
-    /// As [`Self::evaluate`], if `allowance` covers it.
-    pub(crate) fn evaluate_within(
-        &self,
-        inputs: &[Tensor],
-        allowance: &mut Allowance,
-    ) -> Result<Vec<Tensor>> {
-        self.evaluate_until(inputs, allowance, &Interrupt::default())
-    }
-
-    /// As [`Self::evaluate_within`], unless `interrupt` stops it.
+    /// As [`Self::evaluate`], if `allowance` covers it and unless `interrupt` stops it.
     pub(crate) fn evaluate_until(
         &self,
         inputs: &[Tensor],

@@ -24,7 +24,7 @@ impl Var<'_> {
     }
 }
 
-impl Builder {
+impl Builder<'_> {
     /// Follows the rule from here on. Otherwise every value is stored as its type says.
     pub(crate) fn widening_halves(self) -> Self {
         self.state().widens_halves = true;

@@ -86,7 +86,7 @@ impl Node {
 }
 
 /// Nodes in an order in which they can run.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Block {
     /// What the caller, or the enclosing node, provides.
     pub inputs: Vec<Value>,
@@ -94,6 +94,30 @@ pub struct Block {
     pub nodes: Vec<Node>,
     /// The results.
     pub outputs: Vec<Value>,
+}
+
+/// The derived one keeps several whole nodes on the stack for each level of nesting.
+impl Clone for Block {
+    fn clone(&self) -> Self {
+        #[inline(never)]
+        fn without_blocks(nodes: &[Node]) -> Vec<Node> {
+            let copy = |node: &Node| Node {
+                primitive: node.primitive.clone(),
+                epilogue: node.epilogue.clone(),
+                inputs: node.inputs.clone(),
+                outputs: node.outputs.clone(),
+                blocks: Vec::new(),
+                origin: node.origin.clone(),
+                ..*node
+            };
+            nodes.iter().map(copy).collect()
+        }
+        let mut nodes = without_blocks(&self.nodes);
+        for (copy, node) in nodes.iter_mut().zip(&self.nodes) {
+            copy.blocks = node.blocks.clone();
+        }
+        Self { inputs: self.inputs.clone(), nodes, outputs: self.outputs.clone() }
+    }
 }
 
 impl Block {

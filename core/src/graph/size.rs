@@ -6,12 +6,27 @@ use super::{Block, Graph, Node, Value};
 use crate::{
     Result, Stack,
     facts::{Contents, Dim, Fact},
+    tensor::Tensor,
 };
 
 /// A bound on the heap that a node's lists, its expression and its symbols take, apart from inputs.
 pub(super) const NODE_EXTRA_BYTES: usize = 32 * size_of::<usize>();
 /// A bound on the stack that copying a graph, or a pass over it, takes for each level of nesting.
-const LEVEL_BYTES: usize = 1536;
+const LEVEL_BYTES: usize = 2816;
+
+impl Node {
+    /// A bound on the heap that it takes for a moment to infer or to evaluate a node of so many
+    /// `inputs`, apart from its outputs. Shape rules make lists of its `arguments`.
+    pub(crate) fn scratch_bytes<'a>(
+        inputs: usize,
+        arguments: impl Iterator<Item = &'a Tensor>,
+    ) -> usize {
+        let listed = arguments.map(|tensor| tensor.layout().count()).fold(0, usize::saturating_add);
+        listed
+            .saturating_mul(4 * size_of::<Dim>())
+            .saturating_add(inputs * 2 * size_of::<(Fact, Tensor)>())
+    }
+}
 
 impl Graph {
     /// A bound on the heap that a copy takes. It shares the constants.

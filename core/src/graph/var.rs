@@ -10,13 +10,13 @@ use crate::{
     Result, error,
     facts::{Contents, Fact},
     primitive::{Binary, Expr, Indexing, PadMode, Primitive, ReduceOp, Term, Unary, View},
-    tensor::{DType, Scalar, Tensor, per_axis},
+    tensor::{DType, Scalar, Tensor, for_each_offset, per_axis},
 };
 
 /// A value of a graph under construction. Arithmetic broadcasts, and axes may count from the end.
 #[derive(Clone, Copy)]
 pub struct Var<'g> {
-    pub(super) builder: &'g Builder,
+    pub(super) builder: &'g Builder<'g>,
     pub(super) value: Value,
     /// Its type, if that is a 16-bit float and `value` holds it as `f32`.
     pub(super) declared: Option<DType>,
@@ -56,7 +56,7 @@ impl<'g, const N: usize> Like<'g> for [i64; N] {
 /// What is known.
 impl<'g> Var<'g> {
     /// The builder of its graph.
-    pub fn builder(self) -> &'g Builder {
+    pub fn builder(self) -> &'g Builder<'g> {
         self.builder
     }
 
@@ -110,7 +110,11 @@ impl<'g> Var<'g> {
             Contents::Symbolic(elements) => {
                 elements.iter().all(|&dim| self.builder.state().values.symbols.is_size(dim))
             }
-            Contents::Constant(tensor) => tensor.to_vec::<i64>().iter().all(|&number| number >= 0),
+            Contents::Constant(tensor) => {
+                let mut are_sizes = true;
+                for_each_offset(tensor.layout(), |at| are_sizes &= tensor.at(at).to_i64() >= 0);
+                are_sizes
+            }
         }
     }
 

@@ -87,7 +87,7 @@ impl Model {
         ensure!(!file.graph.outputs.is_empty(), InvalidModel, "the model has no outputs");
         heap::ensure_room(description.declared.heap_bytes())?;
         let inputs = description.declared.inputs.clone();
-        let (graph, parts) = operators::lower_model(file, &inputs, &options.limits)?;
+        let (graph, parts) = operators::lower_model(file, &inputs, options)?;
         let port_bytes =
             |&(declared, _): &_| declared_bytes(declared) + size_of::<[Extent; MAX_RANK]>();
         heap::ensure_room(parts.iter().map(port_bytes).sum())?;

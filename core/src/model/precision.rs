@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 
 use super::{Model, Port};
 use crate::{
-    Result,
+    Interrupt, Result,
     graph::Value,
     passes::{
         self,
@@ -27,8 +27,18 @@ pub struct Layer {
 
 impl Model {
     /// The model with the types that `precision` asks for. Its signature stays as it is.
-    pub fn narrowed(mut self, precision: &Precision, target: Target) -> Result<Self> {
-        precision::narrow(&mut self.graph, precision, target)?;
+    pub fn narrowed(self, precision: &Precision, target: Target) -> Result<Self> {
+        self.narrowed_until(precision, target, &Interrupt::default())
+    }
+
+    /// As [`Self::narrowed`], unless `interrupt` stops it.
+    pub fn narrowed_until(
+        mut self,
+        precision: &Precision,
+        target: Target,
+        interrupt: &Interrupt,
+    ) -> Result<Self> {
+        precision::narrow(&mut self.graph, precision, target, interrupt)?;
         Ok(self)
     }
 
@@ -44,7 +54,8 @@ impl Model {
     /// the order in which they run. They are fused as they would have been.
     pub fn giving_layers(&self) -> (Self, Vec<Layer>) {
         let mut fused = self.graph.clone();
-        passes::run(&mut fused, true);
+        // A heap that is too full to fuse in only leaves more layers.
+        let _ = passes::run(&mut fused, true, &Interrupt::default());
         let names: HashMap<_, _> =
             fused.values.names.iter().rev().map(|(name, value)| (*value, name)).collect();
         let (layers, values): (Vec<_>, Vec<_>) = (fused.root.nodes.iter())

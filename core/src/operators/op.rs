@@ -14,7 +14,7 @@ use crate::{
 
 /// One use of an operator: its inputs, attributes and version.
 pub(super) struct Op<'g> {
-    pub builder: &'g Builder,
+    pub builder: &'g Builder<'g>,
     /// The version of the operator's domain.
     pub opset: i64,
     pub node: &'g Node<'g>,

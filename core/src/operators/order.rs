@@ -10,6 +10,7 @@ use crate::{
 };
 
 /// The nodes, each after those that it reads from, and otherwise in the file's order.
+#[inline(never)]
 pub(super) fn sorted<'g>(nodes: &'g [Node<'g>]) -> Result<Vec<&'g Node<'g>>> {
     #[derive(Clone, Copy)]
     enum Mark {
@@ -65,14 +66,27 @@ pub(super) fn subgraphs<'g>(node: &'g Node<'g>) -> impl Iterator<Item = &'g Grap
 
 /// A node's inputs, and the outer names that its subgraphs use.
 fn names_read<'g>(node: &'g Node<'g>) -> Vec<&'g str> {
-    let mut names = node.inputs.clone();
-    for graph in subgraphs(node) {
-        let mut own: HashSet<&str> = graph.inputs.iter().map(|input| input.name).collect();
-        own.extend(graph.initializers.iter().map(|&(name, _)| name));
-        own.extend(graph.nodes.iter().flat_map(|node| node.outputs.iter().copied()));
-        let returned = graph.outputs.iter().map(|output| output.name);
-        let used = graph.nodes.iter().flat_map(names_read).chain(returned);
-        names.extend(used.filter(|name| !own.contains(name)));
-    }
+    let mut names = Vec::new();
+    add_names_read(node, &mut names);
     names
+}
+
+/// This recurses, so all else is kept out of its frame.
+fn add_names_read<'g>(node: &'g Node<'g>, names: &mut Vec<&'g str>) {
+    names.extend(&node.inputs);
+    for graph in subgraphs(node) {
+        let first = names.len();
+        graph.nodes.iter().for_each(|inner| add_names_read(inner, names));
+        keep_outer_names(graph, names, first);
+    }
+}
+
+/// Adds what `graph` returns to the `names` from `first` on, and drops those that it defines.
+#[inline(never)]
+fn keep_outer_names<'g>(graph: &'g Graph<'g>, names: &mut Vec<&'g str>, first: usize) {
+    let mut own: HashSet<&str> = graph.inputs.iter().map(|input| input.name).collect();
+    own.extend(graph.initializers.iter().map(|&(name, _)| name));
+    own.extend(graph.nodes.iter().flat_map(|node| node.outputs.iter().copied()));
+    names.extend(graph.outputs.iter().map(|output| output.name));
+    names.extract_if(first.., |name| own.contains(name)).for_each(drop);
 }

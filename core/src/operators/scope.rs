@@ -7,13 +7,17 @@ use hashbrown::HashMap;
 
 use super::item::Item;
 use crate::{
-    Limits, Result, error,
+    LoadOptions, Result, error,
     graph::{Builder, Var},
     onnx::{self, Attribute, Function, Node},
 };
 
 /// About the heap that an ordinary node takes once it is lowered.
 const BYTES_PER_NODE: usize = 1024;
+/// A bound on the heap that lowering takes for a moment for each entry of a list or letter of a text.
+const BYTES_PER_ENTRY: usize = 48;
+/// A bound on the stack that ordering a graph's nodes takes for each level of their subgraphs.
+pub(super) const ORDERING_STACK_BYTES: usize = 256;
 
 /// A model's functions by domain, name and overload.
 pub(super) struct Functions<'g>(HashMap<[&'g str; 3], &'g Function<'g>>);
@@ -31,10 +35,12 @@ impl<'g> Functions<'g> {
 
 /// What all scopes of one model share.
 pub(super) struct Shared<'g> {
-    pub builder: &'g Builder,
+    pub builder: &'g Builder<'g>,
     pub functions: Functions<'g>,
     opsets: &'g [(&'g str, i64)],
-    limits: Limits,
+    options: LoadOptions<'g>,
+    /// How deep the model's subgraphs lie within one another.
+    nesting: usize,
     lowered: Cell<usize>,
 }
 
@@ -67,13 +73,18 @@ enum Binding<'g> {
 }
 
 impl<'g> Scope<'g> {
-    pub fn root(builder: &'g Builder, model: &'g onnx::Model<'g>, limits: Limits) -> Rc<Self> {
+    pub fn root(
+        builder: &'g Builder,
+        model: &'g onnx::Model<'g>,
+        options: LoadOptions<'g>,
+    ) -> Rc<Self> {
         let functions = Functions::of(model);
         let shared = Rc::new(Shared {
             builder,
             functions,
             opsets: &model.opsets,
-            limits,
+            options,
+            nesting: model.nesting,
             lowered: 0.into(),
         });
         Rc::new(Self {
@@ -87,6 +98,7 @@ impl<'g> Scope<'g> {
     }
 
     /// The scope of the body of `function`, which sees no outer names, as `node` calls it.
+    #[inline(never)]
     pub fn call(&self, function: &'g Function<'g>, node: &'g Node<'g>) -> Result<Rc<Self>> {
         let defaults = function.defaults.iter().map(|(name, value)| (*name, value));
         let given =
@@ -103,6 +115,7 @@ impl<'g> Scope<'g> {
     }
 
     /// The scope of a subgraph, on this `trip` if it is repeated.
+    #[inline(never)]
     pub fn nested(self: &Rc<Self>, trip: Option<Var<'g>>) -> Result<Rc<Self>> {
         let both = self.trip.zip(trip).map(|(outer, inner)| outer * 0x9e37_79b1u32 + inner);
         self.deeper(self.call.clone(), Some(self.clone()), both.or(trip).or(self.trip))
@@ -115,7 +128,10 @@ impl<'g> Scope<'g> {
         trip: Option<Var<'g>>,
     ) -> Result<Rc<Self>> {
         let depth = self.depth + 1;
-        self.shared.limits.check_nesting(depth)?;
+        let Shared { options, nesting, builder, .. } = &*self.shared;
+        options.check_nesting(depth)?;
+        options.stack.ensure_room(nesting * ORDERING_STACK_BYTES)?;
+        builder.make_room_briefly(size_of::<Self>())?;
         Ok(Rc::new(Self {
             shared: self.shared.clone(),
             call,
@@ -133,6 +149,7 @@ impl<'g> Scope<'g> {
         self.names.borrow_mut().insert(name, Binding::Value(value));
     }
 
+    #[inline(never)]
     pub fn define_initializers(&self, graph: &'g onnx::Graph<'g>) {
         let constant = |tensor| {
             Binding::Value(Item::Tensor(self.shared.builder.constant(Clone::clone(tensor))))
@@ -183,12 +200,15 @@ impl<'g> Scope<'g> {
         opsets.find(|(known, _)| *known == domain).map(|&(_, version)| version)
     }
 
-    /// Counts `node` against the limit. Each call of a function copies its nodes' names and lists
+    /// Counts `node` against the limit, and makes sure of the heap for it. Each call of a function copies its nodes' names and lists
     /// anew, so long ones count for more.
+    #[inline(never)]
     pub fn count_node(&self, node: &'g Node<'g>) -> Result<()> {
         let length = |attribute: &Attribute| match attribute {
             Attribute::Floats(list) => list.len(),
             Attribute::Ints(list) => list.len(),
+            Attribute::Text(text) => text.len().max(1),
+            Attribute::Texts(texts) => texts.len().max(1),
             _ => 1,
         };
         let listed =
@@ -198,6 +218,10 @@ impl<'g> Scope<'g> {
         let weight = 1 + (words * size_of::<u64>() + name) / BYTES_PER_NODE;
         let lowered = &self.shared.lowered;
         lowered.set(lowered.get().saturating_add(weight));
-        self.shared.limits.check_nodes(lowered.get())
+        self.shared.options.limits.check_nodes(lowered.get())?;
+        self.shared.builder.make_room(2 * name)?;
+        self.shared
+            .builder
+            .make_room_briefly((words + name + node.op_type.len()).saturating_mul(BYTES_PER_ENTRY))
     }
 }

@@ -1,16 +1,16 @@
 //! Visits a model's nodes, and hands each to its operator.
 
-use alloc::{format, rc::Rc, vec::Vec};
+use alloc::{format, rc::Rc, sync::Arc, vec::Vec};
 
 use super::{
     NEWEST_OPSET, Op, Operator, inlined,
     item::{Form, Item},
     order::sorted,
-    scope::Scope,
+    scope::{ORDERING_STACK_BYTES, Scope},
     unread::Reads,
 };
 use crate::{
-    ErrorKind, Limits, Result, bail,
+    Error, ErrorKind, Limits, LoadOptions, Result, bail,
     composite::group_ports,
     ensure,
     graph::{Allowance, Builder, Graph},
@@ -23,25 +23,33 @@ const FOLDED_PER_BYTE: usize = 8;
 /// The same for folding that is put off. Four-bit weights are widened, shifted, scaled and
 /// rearranged there, and each form goes when the next is made.
 const FOLDED_LATE_PER_BYTE: usize = 40;
+/// A bound on the heap that a name takes in the tables of the scopes and of the order.
+const BYTES_PER_FIELD: usize = size_of::<(&str, Item)>();
 
 /// The graph of a model whose inputs, other than weights, are `inputs`; and for each of the graph's
 /// outputs, the declared output that it is a part of, and which part.
 pub(crate) fn lower_model<'m>(
     model: &'m onnx::Model<'m>,
     inputs: &[Port],
-    limits: &Limits,
+    options: &LoadOptions,
 ) -> Result<(Graph, Vec<(&'m ValueInfo<'m>, Role)>)> {
-    limits.check_nodes(inlined::node_count(model))?;
+    let limits = &options.limits;
     let foldable =
         |per_byte| model.file_bytes.saturating_mul(per_byte).saturating_add(limits.folded_size);
-    let builder = Builder::within(&Limits { folded_size: foldable(FOLDED_PER_BYTE), ..*limits })
-        .widening_halves();
-    let scope = Scope::root(&builder, model, *limits);
+    let builder = Builder::within(&Limits { folded_size: foldable(FOLDED_PER_BYTE), ..*limits });
+    let builder = builder.widening_halves().until(options.interrupt);
+    builder.make_room(model.field_count * BYTES_PER_FIELD)?;
+    if model.nesting > 0 {
+        options.stack.ensure_room(model.nesting * ORDERING_STACK_BYTES)?;
+    }
+    limits.check_nodes(inlined::node_count(model, options.stack)?)?;
+    let scope = Scope::root(&builder, model, *options);
     scope.define_initializers(&model.graph);
     let mut declared = model.graph.inputs.iter();
     for ports in group_ports(inputs) {
         let name = &ports[0].name;
         ensure!(!scope.defines(name), InvalidModel, "there are two inputs named `{name}`");
+        builder.make_room(name.len())?;
         let info = declared.find(|info| info.name == name);
         scope.define(name, input(&builder, ports, info.and_then(|info| info.value_type.as_ref()))?);
     }
@@ -76,49 +84,76 @@ pub(super) fn lower_graph<'g>(
     graph.outputs.iter().map(|output| scope.get(output.name)).collect()
 }
 
+/// This and [`lower_node`] recurse, so all that they can is kept out of their frames.
 fn lower_nodes<'g>(scope: &Rc<Scope<'g>>, nodes: &'g [Node<'g>]) -> Result<()> {
     let builder = scope.shared.builder;
     for node in sorted(nodes)? {
-        let names = [&node.name].into_iter().chain(&node.outputs);
-        let name = { names }.find(|name| !name.is_empty()).unwrap_or(&"");
-        let outer = builder.set_origin(format!("{} {name:?}", node.op_type).into());
+        scope.count_node(node)?;
+        let outer = builder.set_origin(origin(node));
         let outcome = lower_node(scope, node);
         let origin = builder.set_origin(outer);
-        outcome.map_err(|error| match error.kind() {
-            // Nothing has been run: whatever does not fit is the model's own.
-            ErrorKind::BadInput => error.with_kind(ErrorKind::InvalidModel).at(origin),
-            // Naming every enclosing node would bury the cause.
-            ErrorKind::OverLimit if scope.depth > 0 => error,
-            _ => error.at(origin),
-        })?;
+        outcome.map_err(|error| located(error, scope, &origin))?;
     }
     Ok(())
 }
 
+#[inline(never)]
+fn origin(node: &Node) -> Arc<str> {
+    let names = [&node.name].into_iter().chain(&node.outputs);
+    let name = { names }.find(|name| !name.is_empty()).unwrap_or(&"");
+    format!("{} {name:?}", node.op_type).into()
+}
+
+#[cold]
+fn located(error: Error, scope: &Scope, origin: &str) -> Error {
+    if let Err(cause) = scope.shared.builder.check_halt() {
+        return cause;
+    }
+    match error.kind() {
+        // Nothing has been run: whatever does not fit is the model's own.
+        ErrorKind::BadInput => error.with_kind(ErrorKind::InvalidModel).at(origin),
+        // Naming every enclosing node would bury the cause.
+        ErrorKind::OverLimit if scope.depth > 0 => error,
+        _ => error.at(origin),
+    }
+}
+
 fn lower_node<'g>(scope: &Rc<Scope<'g>>, node: &'g Node<'g>) -> Result<()> {
-    scope.count_node(node)?;
     let results = match (Operator::find(node), scope.shared.functions.called_by(node)) {
         (Some(operator), _) => {
-            let inputs =
-                node.inputs.iter().map(|name| scope.optional(name)).collect::<Result<_>>()?;
-            let opset = scope.opset(node.domain).unwrap_or(NEWEST_OPSET);
-            let (builder, reads) = (scope.shared.builder, Rc::new(Reads::none(node)));
-            let op =
-                Op { builder, opset, node, scope: scope.clone(), inputs, reads: reads.clone() };
-            let first = builder.node_count();
+            let op = operation(scope, node)?;
+            let (first, reads) = (op.builder.node_count(), op.reads.clone());
             let results = operator.lower(op)?;
             reads.check(node, scope)?;
-            let named = results.iter().zip(&node.outputs).filter(|(_, name)| !name.is_empty());
-            let tensors = named.filter_map(|(result, _)| match result {
-                Item::Tensor(tensor) => Some(*tensor),
-                _ => None,
-            });
-            builder.forget_unneeded_sizes(first, &tensors.collect::<Vec<_>>());
+            forget_unneeded_sizes(scope, node, first, &results);
             results
         }
         (None, Some(function)) => call(scope, function, node)?,
         (None, None) => bail!(Unsupported, "the operator is not supported"),
     };
+    define_outputs(scope, node, &results)
+}
+
+#[inline(never)]
+fn operation<'g>(scope: &Rc<Scope<'g>>, node: &'g Node<'g>) -> Result<Op<'g>> {
+    let inputs = node.inputs.iter().map(|name| scope.optional(name)).collect::<Result<_>>()?;
+    let opset = scope.opset(node.domain).unwrap_or(NEWEST_OPSET);
+    let (builder, reads) = (scope.shared.builder, Rc::new(Reads::none(node)));
+    Ok(Op { builder, opset, node, scope: scope.clone(), inputs, reads })
+}
+
+#[inline(never)]
+fn forget_unneeded_sizes(scope: &Scope, node: &Node, first: usize, results: &[Item]) {
+    let named = results.iter().zip(&node.outputs).filter(|(_, name)| !name.is_empty());
+    let tensors = named.filter_map(|(result, _)| match result {
+        Item::Tensor(tensor) => Some(*tensor),
+        _ => None,
+    });
+    scope.shared.builder.forget_unneeded_sizes(first, &tensors.collect::<Vec<_>>());
+}
+
+#[inline(never)]
+fn define_outputs<'g>(scope: &Scope<'g>, node: &'g Node<'g>, results: &[Item<'g>]) -> Result<()> {
     scope.shared.builder.check()?;
     for (at, &name) in node.outputs.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
         let Some(result) = results.get(at) else {

@@ -5,11 +5,15 @@ use alloc::{vec, vec::Vec};
 use hashbrown::HashMap;
 
 use crate::{
+    Interrupt,
     facts::Fact,
     graph::{Node, Value, Values},
     primitive::{Binary, Inference, Primitive, Term, Unary},
     tensor::Tensor,
 };
+
+/// The rough cycles that a pass spends on a node.
+const NODE_CYCLES: usize = 2_000;
 
 /// Nodes are rewritten where they stand. One that is left without users stays until dead nodes are
 /// removed.
@@ -21,15 +25,21 @@ pub(super) struct Editor<'a> {
     /// How often each value of the whole graph is used.
     uses: &'a mut Vec<usize>,
     values: &'a mut Values,
+    interrupt: &'a Interrupt<'a>,
 }
 
 impl<'a> Editor<'a> {
-    pub fn new(nodes: Vec<Node>, values: &'a mut Values, uses: &'a mut Vec<usize>) -> Self {
+    pub fn new(
+        nodes: Vec<Node>,
+        values: &'a mut Values,
+        uses: &'a mut Vec<usize>,
+        interrupt: &'a Interrupt<'a>,
+    ) -> Self {
         let outputs = nodes
             .iter()
             .enumerate()
             .flat_map(|(at, node)| node.outputs.iter().map(move |&output| (output, at)));
-        Self { producers: outputs.collect(), nodes, inserted: Vec::new(), uses, values }
+        Self { producers: outputs.collect(), nodes, inserted: Vec::new(), uses, values, interrupt }
     }
 
     pub fn finish(mut self) -> Vec<Node> {
@@ -48,8 +58,10 @@ impl<'a> Editor<'a> {
         nodes
     }
 
-    pub fn positions(&self) -> core::ops::Range<usize> {
-        0..self.nodes.len()
+    /// Those of all nodes, but none once the interrupt has stopped the pass.
+    pub fn positions(&self) -> impl DoubleEndedIterator<Item = usize> + use<'a> {
+        let interrupt = self.interrupt;
+        (0..self.nodes.len()).filter(move |_| interrupt.allows(NODE_CYCLES))
     }
 
     pub fn node(&self, at: usize) -> &Node {
@@ -110,6 +122,8 @@ impl<'a> Editor<'a> {
     }
 
     pub fn constant(&mut self, tensor: Tensor) -> Value {
+        // Making it took this long, and a stop ends the pass at its next node.
+        self.interrupt.allows(tensor.bytes().len());
         self.uses.push(0);
         self.values.add(tensor.into())
     }

@@ -16,14 +16,17 @@ use alloc::{vec, vec::Vec};
 use editor::Editor;
 
 use crate::{
+    Interrupt, Result,
     graph::{Block, Graph, Node, Values},
+    heap,
     primitive::{Primitive, View},
 };
 
 /// Drops dead nodes and, if asked to `optimize`, fuses what is left.
-pub(crate) fn run(graph: &mut Graph, optimize: bool) {
+pub(crate) fn run(graph: &mut Graph, optimize: bool, interrupt: &Interrupt) -> Result<()> {
+    make_room(graph)?;
     remove_dead_nodes(graph);
-    recognize_quantized(graph, optimize);
+    recognize_quantized(graph, optimize, interrupt)?;
     if optimize {
         // Patterns are written in single operations, so they go before fusion merges those.
         let passes: [fn(&mut Editor); 4] = [
@@ -32,14 +35,15 @@ pub(crate) fn run(graph: &mut Graph, optimize: bool) {
             fusion::merge_maps,
             fusion::attach_epilogues,
         ];
-        passes.into_iter().for_each(|mut pass| apply(graph, &mut pass));
+        passes.into_iter().try_for_each(|mut pass| apply(graph, interrupt, &mut pass))?;
     }
+    Ok(())
 }
 
 /// Multiplies integers where that is possible and asked for, and dequantises the other weights.
-fn recognize_quantized(graph: &mut Graph, optimize: bool) {
+fn recognize_quantized(graph: &mut Graph, optimize: bool, interrupt: &Interrupt) -> Result<()> {
     if optimize {
-        apply(graph, &mut quantized::recognize);
+        apply(graph, interrupt, &mut quantized::recognize)?;
     }
     let mut uses = count_uses(graph);
     quantized::fold_remaining(
@@ -47,14 +51,26 @@ fn recognize_quantized(graph: &mut Graph, optimize: bool) {
         &mut graph.values,
         &mut uses,
         &mut Default::default(),
+        interrupt,
     );
+    interrupt.outcome()
 }
 
 /// Has `pass` edit each block, and drops what it leaves dead.
-fn apply(graph: &mut Graph, pass: &mut dyn FnMut(&mut Editor)) {
+fn apply(
+    graph: &mut Graph,
+    interrupt: &Interrupt,
+    pass: &mut dyn FnMut(&mut Editor),
+) -> Result<()> {
+    make_room(graph)?;
     let mut uses = count_uses(graph);
-    edit(&mut graph.root, &mut graph.values, &mut uses, pass);
-    remove_dead_nodes(graph);
+    edit(&mut graph.root, &mut graph.values, &mut uses, interrupt, pass);
+    interrupt.check().map(|()| remove_dead_nodes(graph))
+}
+
+/// A pass that adds to the lists of values and nodes moves them to blocks of twice their size.
+fn make_room(graph: &Graph) -> Result<()> {
+    heap::ensure_room(graph.heap_bytes().saturating_mul(2))
 }
 
 fn count_uses(graph: &Graph) -> Vec<usize> {
@@ -67,12 +83,25 @@ fn edit(
     block: &mut Block,
     values: &mut Values,
     uses: &mut Vec<usize>,
+    interrupt: &Interrupt,
     pass: &mut dyn FnMut(&mut Editor),
 ) {
     for inner in block.nodes.iter_mut().flat_map(|node| &mut node.blocks) {
-        edit(inner, values, uses, pass);
+        edit(inner, values, uses, interrupt, pass);
     }
-    let mut editor = Editor::new(core::mem::take(&mut block.nodes), values, uses);
+    edit_nodes(block, values, uses, interrupt, pass);
+}
+
+/// Kept out of the frame of [`edit`], which recurses.
+#[inline(never)]
+fn edit_nodes(
+    block: &mut Block,
+    values: &mut Values,
+    uses: &mut Vec<usize>,
+    interrupt: &Interrupt,
+    pass: &mut dyn FnMut(&mut Editor),
+) {
+    let mut editor = Editor::new(core::mem::take(&mut block.nodes), values, uses, interrupt);
     pass(&mut editor);
     block.nodes = editor.finish();
 }

@@ -11,7 +11,7 @@ use super::{
     channels::{by_channel, channel_axis},
 };
 use crate::{
-    Result,
+    Interrupt, Result,
     facts::Fact,
     graph::{Block, Node, Value, Values},
     primitive::{Binary, Conv, Expr, PadMode, Padding, Primitive, Term, View},
@@ -185,29 +185,44 @@ pub(super) fn fold_remaining(
     values: &mut Values,
     uses: &mut [usize],
     folded: &mut HashSet<Value>,
+    interrupt: &Interrupt,
 ) {
     block.nodes.retain_mut(|node| {
-        node.blocks.iter_mut().for_each(|inner| fold_remaining(inner, values, uses, folded));
-        let is_due = is_widening(node) || node.inputs.iter().any(|input| folded.contains(input));
-        let result = (is_due && node.primitive.is_pure()).then(|| evaluated(node, values));
-        let Some(tensors) = result.flatten() else { return true };
-        for (&output, tensor) in node.outputs.iter().zip(tensors) {
-            values[output] = tensor.into();
-            folded.insert(output);
-        }
-        // Each weight's intermediate forms go at once, not when all weights are done.
-        for &input in &node.inputs {
-            uses[input.index()] -= 1;
-            if uses[input.index()] == 0 {
-                values[input].contents = crate::facts::Contents::Unknown;
-            }
-        }
-        false
+        node.blocks
+            .iter_mut()
+            .for_each(|inner| fold_remaining(inner, values, uses, folded, interrupt));
+        !fold_if_due(node, values, uses, folded, interrupt)
     });
 }
 
+/// Whether `node` has been folded. Kept out of the frame of [`fold_remaining`], which recurses.
+#[inline(never)]
+fn fold_if_due(
+    node: &Node,
+    values: &mut Values,
+    uses: &mut [usize],
+    folded: &mut HashSet<Value>,
+    interrupt: &Interrupt,
+) -> bool {
+    let is_due = is_widening(node) || node.inputs.iter().any(|input| folded.contains(input));
+    let result = (is_due && node.primitive.is_pure()).then(|| evaluated(node, values, interrupt));
+    let Some(tensors) = result.flatten() else { return false };
+    for (&output, tensor) in node.outputs.iter().zip(tensors) {
+        values[output] = tensor.into();
+        folded.insert(output);
+    }
+    // Each weight's intermediate forms go at once, not when all weights are done.
+    for &input in &node.inputs {
+        uses[input.index()] -= 1;
+        if uses[input.index()] == 0 {
+            values[input].contents = crate::facts::Contents::Unknown;
+        }
+    }
+    true
+}
+
 /// The outputs of a node of constants, unless they are larger than those.
-fn evaluated(node: &Node, values: &mut Values) -> Option<Vec<Tensor>> {
+fn evaluated(node: &Node, values: &mut Values, interrupt: &Interrupt) -> Option<Vec<Tensor>> {
     let constant = |&input: &Value| values[input].constant().cloned();
     let inputs: Vec<Tensor> = node.inputs.iter().map(constant).collect::<Option<_>>()?;
     let stored = inputs.iter().map(|input| input.layout().span().len()).sum::<usize>();
@@ -215,5 +230,5 @@ fn evaluated(node: &Node, values: &mut Values) -> Option<Vec<Tensor>> {
     node.outputs
         .iter()
         .all(fits)
-        .then(|| node.evaluate_within(&inputs, &mut values.late_folding).ok())?
+        .then(|| node.evaluate_until(&inputs, &mut values.late_folding, interrupt).ok())?
 }

@@ -13,6 +13,7 @@ use super::{
 use crate::{
     Interrupt, Result, ensure, error,
     graph::Value,
+    heap,
     model::Port,
     tensor::{Bytes, DType, Layout, Shape, Tensor, TensorRef, zeroed_bytes},
 };
@@ -54,6 +55,7 @@ pub struct RunOptions<'a> {
 impl Context {
     /// A context that holds no memory yet.
     pub fn new(program: Arc<Program>) -> Result<Self> {
+        heap::ensure_room(Memory::heap_bytes(&program))?;
         let state = State {
             memory: Memory::new(&program),
             queues: Queues::open(&program)?,

@@ -1,4 +1,6 @@
 //! Runs branches and loops, by moving values between slots around their routines.
+//!
+//! A run recurses through these for each level of nesting, so all else is kept out of their frames.
 
 use super::{Control, binding::Loans, context::State, executor::Executor, slots::BlockName};
 use crate::{
@@ -52,6 +54,7 @@ impl Executor<'_, '_> {
         Ok(())
     }
 
+    #[inline(never)]
     fn read_scalar(&mut self, value: Value) -> Result<Scalar> {
         let Layout { dtype, ref shape, .. } = self.state.memory.slot(value).layout;
         ensure!(
@@ -66,6 +69,7 @@ impl Executor<'_, '_> {
         Ok(dtype.decode(u64::from_le_bytes(bits)))
     }
 
+    #[inline(never)]
     fn write_integer(&mut self, value: Value, integer: i64) -> Result<()> {
         let host = self.program.host();
         self.redefine(value, &Layout::dense(DType::I64, Shape::default()), host)?;
@@ -75,6 +79,7 @@ impl Executor<'_, '_> {
 
     /// Copies each source, on the device that has it. Slots keep their addresses that way, which
     /// recorded launches rely on.
+    #[inline(never)]
     fn assign(&mut self, targets: &[Value], sources: &[Value]) -> Result<()> {
         for (&target, &source) in targets.iter().zip(sources) {
             let (layout, device) =
@@ -97,6 +102,7 @@ impl Executor<'_, '_> {
         Ok(())
     }
 
+    #[inline(never)]
     fn append(&mut self, stack: Value, slice: Value) -> Result<()> {
         let State { memory, queues, .. } = &mut *self.state;
         let (so_far, added) = (&memory.slot(stack).layout, &memory.slot(slice).layout);

@@ -15,6 +15,7 @@ use crate::{
     Interrupt, Result,
     device::{Buffers, MAX_OPERANDS, Queue},
     graph::Value,
+    heap,
     memory::Buffer,
     primitive::Primitive,
     tensor::{Bytes, Layout, Tensor, zeroed_bytes},
@@ -68,6 +69,7 @@ impl Executor<'_, '_> {
         Ok(())
     }
 
+    #[inline(never)]
     fn segment(&mut self, segment: &Segment) -> Result<()> {
         let (program, loans, device) = (self.program, self.loans, segment.device);
         for import in segment.imports.iter().filter(|import| import.in_key) {
@@ -136,6 +138,7 @@ impl State {
         });
         describe(&mut self.key, self.lean, imports.clone());
         segment.plans.get_or_make(&self.key, || {
+            heap::ensure_room(segment.imports.len() * 3 * size_of::<Given>() + self.key.len())?;
             let given = imports.map(|(layout, elements)| {
                 Ok((layout.clone(), elements.map(|from| copied(layout, from)).transpose()?))
             });
@@ -154,6 +157,7 @@ impl State {
         if demands().all(|(name, bytes)| self.memory.block(name).len() >= bytes) {
             return Ok(());
         }
+        heap::ensure_room(demands().count() * 3 * size_of::<(BlockName, usize)>())?;
         let demands: Vec<_> = demands().collect();
         // Only a program's one stage knows that nothing more will be asked for.
         let is_alone = matches!(program.root.stages[..], [Stage::Segment(_)]);

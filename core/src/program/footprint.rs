@@ -13,7 +13,7 @@ use super::{
     whereabouts::Given,
 };
 use crate::{
-    Interrupt, Result, error,
+    Interrupt, Result, error, heap,
     memory::{Buffer, rounded},
     tensor::{Layout, Shape},
 };
@@ -124,6 +124,7 @@ impl Program {
         let dtype =
             |index: usize| ports.get(index).map_or(crate::tensor::DType::F32, |port| port.dtype);
         self.check_inputs(shapes.iter().enumerate().map(|(index, shape)| (dtype(index), shape)))?;
+        heap::ensure_room(self.value_count * size_of::<Given>())?;
         let mut rehearsal = Rehearsal { plans: Vec::new(), demands: BTreeMap::new() };
         // What each slot holds, and the device that it is made on.
         let mut slots: HashMap<_, (Given, usize)> = HashMap::new();

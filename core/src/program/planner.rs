@@ -18,12 +18,15 @@ use crate::{
     error,
     facts::Fact,
     graph::{Allowance, Node, Value, shape_tensor},
+    heap::Headroom,
     primitive::{Primitive, View},
     tensor::{Layout, Order, Shape, Tensor, resolve_axis},
 };
 
 /// The rough cycles of planning a task or a copy.
 const TASK_CYCLES: usize = 10_000;
+/// A bound on the heap that a launch takes, apart from its layouts.
+const ACTION_BYTES: usize = size_of::<(Action, Lease, Lease)>() + 96 * size_of::<usize>();
 
 impl Program {
     pub(super) fn plan(
@@ -33,7 +36,12 @@ impl Program {
         lean: bool,
         interrupt: &Interrupt,
     ) -> Result<Plan> {
+        let (tasks, given) = (segment.tasks.len(), imports.len() + segment.exports.len());
+        let usual_task = 2 * size_of::<Entry>() + ACTION_BYTES + 3 * size_of::<Layout>();
+        let mut headroom = Headroom::expecting(tasks * usual_task + given * size_of::<Entry>())?;
+        headroom.take((2 * tasks + given) * size_of::<Entry>())?;
         let mut planner = Planner {
+            headroom,
             program: self,
             device: segment.device,
             lean,
@@ -78,13 +86,21 @@ struct Planner<'a> {
     /// For shape arithmetic.
     allowance: Allowance,
     joins: Vec<Join>,
+    headroom: Headroom,
 }
 
 impl Planner<'_> {
     fn add(&mut self, task: &Task) -> Result<()> {
         self.interrupt.spend(TASK_CYCLES)?;
         let node = &task.node;
+        // Two entries for each task are counted from the start.
+        let constants =
+            node.inputs.iter().filter(|&&input| self.program.weights.constant(input).is_some());
+        self.headroom.take(constants.count().saturating_sub(1) * size_of::<Entry>())?;
         node.inputs.iter().for_each(|&input| self.values.admit_constant(input));
+        let arguments =
+            node.arguments().iter().filter_map(|&value| self.values.get(value).known.as_ref());
+        self.headroom.take_briefly(Node::scratch_bytes(node.inputs.len(), arguments))?;
         if let Work::Planned = task.work {
             return self.evaluate(node);
         }
@@ -133,6 +149,7 @@ impl Planner<'_> {
         };
         for (&value, tensor) in node.outputs.iter().zip(outputs) {
             self.program.limits.check_tensor("a result", tensor.layout().dense_bytes())?;
+            self.headroom.note_taken(tensor.layout().dense_bytes() + size_of::<Tensor>())?;
             self.values.add_known(value, tensor);
         }
         Ok(())
@@ -259,6 +276,8 @@ impl Planner<'_> {
         operand_count: usize,
         arguments: Option<&[Tensor]>,
     ) -> Result<()> {
+        self.headroom
+            .take(ACTION_BYTES + size_of_val(&layouts[..]) + arguments.map_or(0, size_of_val))?;
         let (operands, outputs) = layouts.split_at(operand_count);
         let launch = kernel.clone().plan(&Layouts {
             operands,

@@ -87,10 +87,10 @@ impl Program {
         let weights_before = budget.in_use(Purpose::Weights);
 
         graph.check_stack(options.stack)?;
-        passes::run(&mut graph, options.optimize);
+        passes::run(&mut graph, options.optimize, interrupt)?;
+        heap::ensure_room(graph.heap_bytes() / 4)?;
         let Graph { values, root } = graph;
         let value_count = values.count();
-        heap::ensure_room(value_count * 8 * size_of::<usize>())?;
         let mut uses = vec![0; value_count];
         root.for_each_use(&mut |value| uses[value.index()] += 1);
         let mut preparer = Preparer {
@@ -201,7 +201,7 @@ impl Preparer<'_> {
         let (task, device) = self.task(node).map_err(|error| error.at(origin))?;
         // A stop leaves weights half packed.
         self.interrupt.outcome()?;
-        self.headroom.note_tensors(packed_bytes)?;
+        self.headroom.note_taken(packed_bytes)?;
         let inputs = task.node.inputs.clone();
         scheduler.add(task, device, &self.values);
         self.count_off(&inputs);

@@ -10,6 +10,7 @@ use crate::{
     ErrorKind, Interrupt, Result,
     device::Queue,
     graph::Value,
+    heap,
     memory::{Allocation, Buffer, Purpose, Scratch},
     tensor::{DType, Layout, Shape},
 };
@@ -53,6 +54,12 @@ impl BlockName {
 }
 
 impl Memory {
+    /// A bound on the heap that [`Self::new`] takes, and that it takes to provide all the blocks.
+    pub fn heap_bytes(program: &Program) -> usize {
+        let blocks = program.devices.len() * 4 * size_of::<Scratch>();
+        program.value_count * (size_of::<(Slot, usize, usize)>() + blocks)
+    }
+
     pub fn new(program: &Program) -> Self {
         let mut blocks = Vec::new();
         let mut add_blocks = || {
@@ -137,6 +144,7 @@ impl Memory {
             self.before_moving(queues)?;
         }
         // Only the blocks that are asked for are visited, since each of many segments comes here.
+        heap::ensure_room(demands.clone().count() * 16 * size_of::<usize>())?;
         let mut wanted = BTreeMap::new();
         wanted.extend(demands.map(|(name, bytes)| (self.position(name), bytes)));
         let (mut rest, mut passed) = (self.blocks.iter_mut(), 0);

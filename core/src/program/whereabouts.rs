@@ -9,6 +9,7 @@ use super::{Segment, plan::Place, weights::Weights};
 use crate::{
     Result, bail,
     graph::Value,
+    heap,
     memory::rounded,
     tensor::{Layout, Tensor},
 };
@@ -109,6 +110,7 @@ impl<'a> Whereabouts<'a> {
         if let (Place::Nowhere, Some(known)) = (entry.located.place, &entry.known) {
             let dense = known.to_dense()?;
             let (offset, length) = (self.literals.len(), dense.bytes().len());
+            heap::reserve(&mut self.literals, rounded(length))?;
             self.literals.extend_from_slice(dense.bytes());
             self.literals.resize(rounded(offset + length), 0);
             entry.located = Located {

@@ -38,6 +38,7 @@ impl Blueprint {
         options: &Options,
         device: &dyn Device,
         store: Option<Arc<ModelStore>>,
+        interrupt: &Interrupt,
     ) -> Result<Self> {
         let (file, stack) = (model.compiled().cloned(), current_stack());
         model.lowered.graph.check_stack(stack)?;
@@ -50,7 +51,7 @@ impl Blueprint {
         // Only an accelerator gains by running a model's own 16-bit products as they are declared.
         if precision.half.is_some() || precision.bytes.is_some() || !device.arena().is_on_host() {
             let target = Target { computes_in_half: device.computes_in_half(), optimize };
-            model = model.narrowed(&precision, target)?;
+            model = model.narrowed_until(&precision, target, interrupt)?;
         } else if !precision.kept.is_empty() {
             log::warn!("option `keep_f32` has no effect without a narrower precision");
         }

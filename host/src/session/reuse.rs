@@ -62,7 +62,8 @@ pub(super) fn prepare(runtime: &Runtime, model: Model, interrupt: &Interrupt) ->
         store.start_recording();
     }
     let store = Arc::new(store);
-    let blueprint = Blueprint::new(model, &options, &*runtime.devices()[0], Some(store.clone()))?;
+    let blueprint =
+        Blueprint::new(model, &options, &*runtime.devices()[0], Some(store.clone()), interrupt)?;
     tuning::before_preparing(runtime, &blueprint, &options, interrupt)?;
     let session = Session::prepare(runtime, blueprint, interrupt)?;
 

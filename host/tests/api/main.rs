@@ -7,6 +7,7 @@ mod changing_files;
 #[path = "../gpu_driver/fixture.rs"]
 mod fixture;
 mod halves;
+mod interrupts;
 mod large_graphs;
 mod lean;
 mod loading;

@@ -12,8 +12,13 @@ const CAPS: &str = "ulimit -d 131072 && ulimit -t 10";
 
 /// The status of `pumice` on the words of `line` under [`CAPS`], and what it said went wrong.
 fn capped(desk: &Desk, line: &str) -> (Option<i32>, String) {
+    under(CAPS, desk, line)
+}
+
+/// As [`capped`], after the shell's commands `caps`.
+fn under(caps: &str, desk: &Desk, line: &str) -> (Option<i32>, String) {
     let mut shell = Command::new("sh");
-    shell.args(["-c", &format!("{CAPS} && exec \"$@\""), "sh", env!("CARGO_BIN_EXE_pumice")]);
+    shell.args(["-c", &format!("{caps} && exec \"$@\""), "sh", env!("CARGO_BIN_EXE_pumice")]);
     shell.args(line.split_whitespace()).args(["--device", "cpu", "--threads", "1"]);
     let output = shell.current_dir(desk.path(".")).output().unwrap();
     (output.status.code(), String::from_utf8(output.stderr).unwrap())
@@ -284,5 +289,29 @@ fn a_secret_or_certificate_that_never_ends_is_refused() {
         let (status, message) = capped(&desk, &format!("serve --models absent {flags}"));
         assert_eq!(status, Some(1), "{message}");
         has(&message, &["/dev/zero", "does not end"]);
+    }
+}
+
+#[test]
+fn a_model_that_is_too_large_for_the_address_space_is_an_error() {
+    let desk = Desk::new();
+    let names: Vec<_> = (0..20_000).map(|number| format!("v{number}")).collect();
+    let chain = names.windows(2).map(|pair| Node::new("Softmax", &[&pair[0]], &[&pair[1]]));
+    let graph = Graph::new(chain).input("v0", DType::F32, &[4]).output(&names[names.len() - 1]);
+    desk.write_model("nodes.onnx", graph);
+    let weights = Tensor::new(&[2048, 4096], &vec![1.0_f32; 2048 * 4096]).unwrap();
+    let graph = Graph::new([Node::new("MatMul", &["x", "w"], &["y"])]).initializer("w", weights);
+    desk.write_model("weights.onnx", graph.input("x", DType::F32, &[1, 2048]).output("y"));
+    for file in ["nodes.onnx", "weights.onnx"] {
+        let fits = |mib: u64| {
+            let line = format!("run {file} --fill-mode ones");
+            let (status, message) = under(&format!("ulimit -v {}", mib << 10), &desk, &line);
+            let is_refused = status == Some(1)
+                && (message.contains("no room") || message.contains("out of memory"));
+            assert!(status == Some(0) || is_refused, "{file} in {mib} MiB: {message}");
+            !is_refused
+        };
+        let least = (40..1000).step_by(12).find(|&mib| fits(mib));
+        assert!(least > Some(40), "{file}: {least:?}");
     }
 }

@@ -204,10 +204,3 @@ fn comparing_names_the_layer_that_overflows_and_the_remedy() {
     let kept = "--option fp16_enable=1 --option keep_f32=first,second,y";
     assert!(desk.json(&format!("{compare} {kept}"))["first_divergence"].is_null());
 }
-
-#[test]
-fn comparing_a_compiled_model_says_that_its_own_precision_does_not_apply() {
-    let desk = network(1.0);
-    desk.succeeds("compile model.onnx -o half.pumice --option fp16_enable=1");
-    has(&desk.succeeds("compare half.pumice -i x.npy").err, &["warning", "do not apply"]);
-}

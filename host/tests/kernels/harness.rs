@@ -31,7 +31,7 @@ pub fn case(
 
 /// A graph under construction, with seeded data for its inputs.
 pub struct Sketch {
-    pub builder: Builder,
+    pub builder: Builder<'static>,
     pub random: RefCell<fastrand::Rng>,
     /// Whether the inputs' sizes are hidden from the model until it runs.
     open_sizes: bool,

@@ -6,14 +6,15 @@
 
 extern crate alloc;
 
-use alloc::{boxed::Box, sync::Arc};
+use alloc::{boxed::Box, sync::Arc, vec::Vec};
+use core::hint::black_box;
 
 use cortex_m as _;
 use cortex_m_semihosting::{debug, hprintln};
 use embedded_alloc::LlffHeap;
 use panic_semihosting as _;
 use pumice_core::{
-    Result,
+    ErrorKind, Result,
     device::Device,
     memory::{Arena, Budget, ExtendStrategy, SliceSource},
     model::Model,
@@ -42,6 +43,7 @@ fn main() -> ! {
     unsafe {
         embedded_alloc::init!(HEAP, HEAP_BYTES);
     }
+    starve();
     classify().unwrap_or_else(|error| panic!("{error}"));
     debug::exit(debug::EXIT_SUCCESS);
     unreachable!("the emulator has stopped")
@@ -72,6 +74,18 @@ fn classify() -> Result<()> {
         "expected {expected:?}"
     );
     Ok(())
+}
+
+/// Loads the model with ever more of the heap left, until that is enough.
+fn starve() {
+    let mut loads = (4 << 10..HEAP.free()).step_by(4 << 10).map(|left| {
+        let taken = black_box(Vec::<u8>::with_capacity(HEAP.free() - left));
+        let loaded = Model::load(&Bytes::new(MODEL), &mut NoExternalData).map(drop);
+        drop(taken);
+        (left, loaded.map_err(|error| assert_eq!(error.kind(), ErrorKind::OutOfMemory)))
+    });
+    let (least, _) = loads.find(|(_, loaded)| loaded.is_ok()).expect("the whole heap is enough");
+    hprintln!("loading is refused with under {} bytes of heap", least);
 }
 
 fn tensor(file: &'static [u8]) -> Result<Tensor> {

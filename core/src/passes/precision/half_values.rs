@@ -9,7 +9,7 @@ use hashbrown::{HashMap, HashSet};
 
 use super::{Kept, half_weights::f32_weights, weights::Floats};
 use crate::{
-    Result,
+    Interrupt, Result,
     facts::Fact,
     graph::{Block, Graph, Node, Value, Values},
     primitive::{Binary, Expr, Indexing, Pool, PoolOp, Primitive, ReduceOp, Term, Unary, View},
@@ -22,7 +22,12 @@ const TABLE: usize = 1 << 12;
 const MASK: usize = 3;
 
 /// Narrows the products that are marked with `half`.
-pub(super) fn narrow(graph: &mut Graph, half: DType, kept: &Kept) -> Result<()> {
+pub(super) fn narrow(
+    graph: &mut Graph,
+    half: DType,
+    kept: &Kept,
+    interrupt: &Interrupt,
+) -> Result<()> {
     let values = &mut graph.values;
     let mut narrower = Narrower {
         was_f32: values.all().map(|value| values[value].dtype == DType::F32).collect(),
@@ -30,6 +35,7 @@ pub(super) fn narrow(graph: &mut Graph, half: DType, kept: &Kept) -> Result<()> 
         values,
         half,
         kept,
+        interrupt,
         feeds_product: HashSet::new(),
         constants: HashMap::new(),
         casts: HashMap::new(),
@@ -60,6 +66,7 @@ struct Narrower<'a> {
     values: &'a mut Values,
     half: DType,
     kept: &'a Kept<'a>,
+    interrupt: &'a Interrupt<'a>,
     was_f32: Vec<bool>,
     readers: Vec<Readers>,
     /// All that a narrow product depends on.
@@ -130,7 +137,10 @@ impl Narrower<'_> {
         Ok(())
     }
 
+    /// Kept out of the frame of [`Self::block`], which recurses.
+    #[inline(never)]
     fn node(&mut self, node: &mut Node) -> Result<()> {
+        self.interrupt.check()?;
         let output = node.outputs[0];
         let is_wanted = self.readers[output.index()].want_half() && !self.kept.includes(node);
         if let Primitive::Map(expr) = &node.primitive {

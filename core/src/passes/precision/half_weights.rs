@@ -6,7 +6,7 @@ use hashbrown::{HashMap, HashSet};
 
 use super::{Editor, Kept, channel_axis, scale_product, weights::Floats};
 use crate::{
-    Result,
+    Interrupt, Result,
     graph::{Block, Node, Value, Values},
     primitive::Primitive,
     tensor::{DType, Tensor},
@@ -21,6 +21,7 @@ pub(super) struct Chooser<'a> {
     /// they meet or make is as well, so products stay in `f32` up to the next normalisation.
     pub narrows_values: bool,
     pub out_of_range: HashSet<Value>,
+    pub interrupt: &'a Interrupt<'a>,
 }
 
 impl Chooser<'_> {
@@ -44,6 +45,7 @@ impl Chooser<'_> {
 
     fn has_weights_out_of_range(&self, node: &Node) -> Result<bool> {
         for weights in node.inputs.iter().filter_map(|&input| f32_weights(self.values, input)) {
+            self.interrupt.spend(weights.bytes().len())?;
             if !Floats::new(weights)?.is_in_range(self.half) {
                 return Ok(true);
             }

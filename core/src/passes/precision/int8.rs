@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 
 use super::{Editor, Kept, dense_weights, try_apply, weights::Floats};
 use crate::{
-    Result, bail, ensure,
+    Interrupt, Result, bail, ensure,
     facts::Fact,
     graph::{Graph, Value},
     passes::quantized::{Quantized, multiply_integers},
@@ -45,6 +45,7 @@ pub(super) fn quantize(
     graph: &mut Graph,
     ranges: &BTreeMap<String, f32>,
     kept: &Kept,
+    interrupt: &Interrupt,
 ) -> Result<()> {
     let mut magnitudes = HashMap::new();
     for (input, names) in inputs(graph, kept) {
@@ -65,7 +66,7 @@ pub(super) fn quantize(
         );
         magnitudes.insert(input, magnitude);
     }
-    try_apply(graph, |editor| quantize_block(editor, &magnitudes, kept))
+    try_apply(graph, interrupt, |editor| quantize_block(editor, &magnitudes, kept))
 }
 
 fn quantize_block(

@@ -19,7 +19,7 @@ use super::{
     channels::{by_channel, channel_axis},
 };
 use crate::{
-    Result, ensure,
+    Interrupt, Result, ensure,
     graph::{Block, Graph, Node, Value, Values},
     primitive::{Binary, Conv, Expr, Primitive, Term},
     tensor::{DType, Tensor},
@@ -65,27 +65,35 @@ pub struct Target {
 
 /// Applies `precision`. On a target that computes in halves, the products that the model itself has
 /// in a 16-bit type run in that type too.
-pub(crate) fn narrow(graph: &mut Graph, precision: &Precision, target: Target) -> Result<()> {
+pub(crate) fn narrow(
+    graph: &mut Graph,
+    precision: &Precision,
+    target: Target,
+    interrupt: &Interrupt,
+) -> Result<()> {
+    super::make_room(graph)?;
     let kept = &Kept::find(graph, &precision.kept)?;
     super::remove_dead_nodes(graph);
     let narrows_values = target.computes_in_half;
     if let Some(half) = precision.half {
         let half = if half == Half::F16 { DType::F16 } else { DType::BF16 };
         let (values, out_of_range) = (&graph.values, Default::default());
-        Chooser { values, half, kept, narrows_values, out_of_range }.block(&mut graph.root)?;
+        Chooser { values, half, kept, narrows_values, out_of_range, interrupt }
+            .block(&mut graph.root)?;
     }
     match &precision.bytes {
-        Some(ByteFormat::Fp8) => try_apply(graph, |editor| fp8::narrow(editor, kept))?,
-        Some(ByteFormat::Int8(ranges)) => int8::quantize(graph, ranges, kept)?,
+        Some(ByteFormat::Fp8) => try_apply(graph, interrupt, |editor| fp8::narrow(editor, kept))?,
+        Some(ByteFormat::Int8(ranges)) => int8::quantize(graph, ranges, kept, interrupt)?,
         None => {}
     }
     let Some(half) = first_half(&graph.root) else { return Ok(()) };
     // A product of dequantised operands is better off in integers.
-    super::recognize_quantized(graph, target.optimize);
-    try_apply(graph, |editor| half_weights::convert(editor, narrows_values))?;
+    super::recognize_quantized(graph, target.optimize, interrupt)?;
+    try_apply(graph, interrupt, |editor| half_weights::convert(editor, narrows_values))?;
     if narrows_values {
-        super::run(graph, target.optimize);
-        half_values::narrow(graph, half, kept)?;
+        super::run(graph, target.optimize, interrupt)?;
+        super::make_room(graph)?;
+        half_values::narrow(graph, half, kept, interrupt)?;
     }
     Ok(())
 }
@@ -112,13 +120,17 @@ fn scale_product(editor: &mut Editor, at: usize, weights: Value, scales: &[f32])
     Ok(())
 }
 
-fn try_apply(graph: &mut Graph, mut pass: impl FnMut(&mut Editor) -> Result<()>) -> Result<()> {
+fn try_apply(
+    graph: &mut Graph,
+    interrupt: &Interrupt,
+    mut pass: impl FnMut(&mut Editor) -> Result<()>,
+) -> Result<()> {
     let mut outcome = Ok(());
-    apply(graph, &mut |editor| {
+    apply(graph, interrupt, &mut |editor| {
         if outcome.is_ok() {
             outcome = pass(editor);
         }
-    });
+    })?;
     outcome
 }
 
