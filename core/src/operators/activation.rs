@@ -35,12 +35,12 @@ pub fn thresholded_relu(op: Op) -> Result<Var> {
 
 pub fn elu(op: Op) -> Result<Var> {
     let alpha = op.float("alpha", 1.0)?;
-    Ok(op.floats(0)?.precisely(|x| exponential_linear(x, alpha)))
+    Ok(exponential_linear(op.floats(0)?, alpha))
 }
 
 pub fn selu(op: Op) -> Result<Var> {
     let (alpha, gamma) = (op.float("alpha", 1.673_263_2)?, op.float("gamma", 1.050_701)?);
-    Ok(op.floats(0)?.precisely(|x| exponential_linear(x, alpha).scaled(gamma)))
+    Ok(exponential_linear(op.floats(0)?, alpha).scaled(gamma))
 }
 
 pub fn exponential_linear(x: Var, alpha: f32) -> Var {
@@ -48,17 +48,17 @@ pub fn exponential_linear(x: Var, alpha: f32) -> Var {
 }
 
 pub fn celu(op: Op) -> Result<Var> {
-    let alpha = op.float("alpha", 1.0)?;
-    Ok(op.floats(0)?.precisely(|x| x.max(0) + (x / alpha).unary(Unary::Expm1).scaled(alpha).min(0)))
+    let (x, alpha) = (op.floats(0)?, op.float("alpha", 1.0)?);
+    Ok(x.max(0) + (x / alpha).unary(Unary::Expm1).scaled(alpha).min(0))
 }
 
 pub fn hard_sigmoid(op: Op) -> Result<Var> {
     let (alpha, beta) = (op.float("alpha", 0.2)?, op.float("beta", 0.5)?);
-    Ok(op.floats(0)?.precisely(|x| ramp(x, alpha, beta)))
+    Ok(ramp(op.floats(0)?, alpha, beta))
 }
 
 pub fn hard_swish(op: Op) -> Result<Var> {
-    Ok(op.floats(0)?.precisely(|x| x * ramp(x, 1.0 / 6.0, 0.5)))
+    op.floats(0).map(|x| x * ramp(x, 1.0 / 6.0, 0.5))
 }
 
 /// A line, cut off at 0 and at 1.
@@ -68,19 +68,19 @@ pub fn ramp(x: Var, slope: f32, offset: f32) -> Var {
 
 pub fn swish(op: Op, default_alpha: f32) -> Result<Var> {
     let alpha = op.float("alpha", default_alpha)?;
-    Ok(op.floats(0)?.precisely(|x| x * x.scaled(alpha).unary(Unary::Sigmoid)))
+    op.floats(0).map(|x| x * x.scaled(alpha).unary(Unary::Sigmoid))
 }
 
 pub fn softsign(op: Op) -> Result<Var> {
-    Ok(op.floats(0)?.precisely(|x| x / (x.unary(Unary::Abs) + 1)))
+    op.floats(0).map(|x| x / (x.unary(Unary::Abs) + 1))
 }
 
 pub fn softplus(op: Op) -> Result<Var> {
-    Ok(op.floats(0)?.precisely(log_one_plus_exp))
+    op.floats(0).map(log_one_plus_exp)
 }
 
 pub fn mish(op: Op) -> Result<Var> {
-    Ok(op.floats(0)?.precisely(|x| x * log_one_plus_exp(x).unary(Unary::Tanh)))
+    op.floats(0).map(|x| x * log_one_plus_exp(x).unary(Unary::Tanh))
 }
 
 /// In a form that does not overflow.
@@ -90,7 +90,7 @@ pub fn log_one_plus_exp(x: Var) -> Var {
 
 pub fn gelu(op: Op) -> Result<Var> {
     let approximate = op.choice("approximate", &[("none", false), ("tanh", true)])?;
-    Ok(op.floats(0)?.precisely(if approximate { tanh_gelu } else { exact_gelu }))
+    op.floats(0).map(if approximate { tanh_gelu } else { exact_gelu })
 }
 
 pub fn exact_gelu(x: Var) -> Var {
@@ -104,7 +104,7 @@ pub fn tanh_gelu(x: Var) -> Var {
 
 pub fn shrink(op: Op) -> Result<Var> {
     let (x, bias, limit) = (op.input(0)?, op.float("bias", 0.0)?, op.float("lambd", 0.5)?);
-    let real = if x.dtype().is_float() { x.widened() } else { x.cast(DType::F64) };
+    let real = if x.dtype().is_float() { x } else { x.cast(DType::F64) };
     let above = real.greater(limit).select(real - bias, 0);
     Ok(real.less(-limit).select(real + bias, above).cast(x.dtype()))
 }

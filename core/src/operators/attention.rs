@@ -153,8 +153,7 @@ pub fn attention(op: Op) -> Result<Vec<Var>> {
 
     let scores = heads.scores(op.maybe_float("scale")?);
     let cap = op.float("softcap", 0.0)?;
-    let capped =
-        if cap > 0.0 { scores.precisely(|x| (x / cap).unary(Unary::Tanh) * cap) } else { scores };
+    let capped = if cap > 0.0 { (scores / cap).unary(Unary::Tanh) * cap } else { scores };
     let masked = heads.masked(capped, mask);
     let precision = op.dtype("softmax_precision")?.unwrap_or(dtype);
     ensure!(precision.is_float(), InvalidModel, "`softmax_precision` is {precision}");
@@ -232,10 +231,8 @@ pub fn rotated<'g>(
 pub fn turned_pairs<'g>(x: Var<'g>, angles: [Var<'g>; 2], is_interleaved: bool) -> Var<'g> {
     let (half, two) = (angles[0].dim(3), [2].like(x));
     let (axis, sizes) = if is_interleaved { (4, [half, two]) } else { (3, [two, half]) };
-    let [cos, sin] = angles.map(|table| table.widened().unsqueeze([axis]));
-    x.precisely(|x| {
-        let pairs = x.reshape_axis(3, &sizes);
-        let [a, b] = [0, 1].map(|at| pairs.narrow(axis, [at], [at + 1]));
-        x.builder().concat(&[a * cos - b * sin, a * sin + b * cos], axis).merged(3)
-    })
+    let [cos, sin] = angles.map(|table| table.cast(x.dtype()).unsqueeze([axis]));
+    let pairs = x.reshape_axis(3, &sizes);
+    let [a, b] = [0, 1].map(|at| pairs.narrow(axis, [at], [at + 1]));
+    x.builder().concat(&[a * cos - b * sin, a * sin + b * cos], axis).merged(3)
 }

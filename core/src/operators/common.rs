@@ -12,15 +12,10 @@ use crate::{
 pub(super) const END: i64 = i64::MAX;
 
 impl<'g> Var<'g> {
-    /// In `f32` if it is a narrower float, so that a formula of several steps rounds only once.
+    /// In `f32` if it is a narrower float, so that it can meet floats of other types.
     pub(super) fn widened(self) -> Self {
         let dtype = self.dtype();
         if dtype.is_float() && dtype.bits() < 32 { self.cast(DType::F32) } else { self }
-    }
-
-    /// The `formula` of [`Self::widened`], in this type again.
-    pub(super) fn precisely(self, formula: impl FnOnce(Self) -> Self) -> Self {
-        formula(self.widened()).cast(self.dtype())
     }
 
     /// Times `factor`, with no node if that is one.

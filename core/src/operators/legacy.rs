@@ -24,7 +24,7 @@ pub fn parametric_softplus(op: Op) -> Result<Var> {
 fn stretched(op: Op, function: fn(Var) -> Var) -> Result<Var> {
     let (alpha, beta) =
         (op.required("alpha", Op::maybe_float)?, op.required("beta", Op::maybe_float)?);
-    Ok(op.floats(0)?.precisely(|x| function(x.scaled(beta)).scaled(alpha)))
+    Ok(function(op.floats(0)?.scaled(beta)).scaled(alpha))
 }
 
 /// Takes off a `border`, or keeps the height and width in `scale` from its top left corner.

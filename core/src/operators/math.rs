@@ -44,9 +44,9 @@ pub fn fold(op: Op, function: Binary) -> Result<Var> {
 }
 
 pub fn mean(op: Op) -> Result<Var> {
-    let (dtype, inputs) = (op.floats(0)?.dtype(), op.variadic()?);
-    let sum = inputs[1..].iter().fold(inputs[0].widened(), |sum, input| sum + input.widened());
-    Ok((sum / inputs.len() as f64).cast(dtype))
+    op.floats(0)?;
+    let count = op.inputs.len() as f64;
+    Ok(fold(op, Binary::Add)? / count)
 }
 
 pub fn reciprocal(op: Op) -> Result<Var> {
@@ -65,7 +65,7 @@ pub fn pow(op: Op) -> Result<Var> {
     Ok(match exponent.item().filter(|_| !broadcasts).map(|power| power.to_f64()) {
         Some(1.0) => base,
         Some(2.0) => base * base,
-        Some(3.0) => base.precisely(|x| x * x * x),
+        Some(3.0) => base * base * base,
         // Unlike the root, the power of -∞ is ∞.
         Some(0.5) if base.dtype().is_float() => {
             base.equals(f64::NEG_INFINITY).select(f64::INFINITY.like(base), base).unary(Unary::Sqrt)

@@ -34,13 +34,12 @@ fn variance<'g>(x: Var<'g>, axes: Var<'g>, keep_axes: bool) -> Var<'g> {
 
 pub fn batch(op: Op) -> Result<Vec<Var>> {
     let x = op.floats(0)?;
-    let wide = x.widened();
-    let parameter = |at| op.floats(at).map(|parameter| parameter.cast(wide.dtype()));
+    let parameter = |at| op.floats(at).map(|parameter| parameter.cast(x.dtype()));
     let (mut mean, mut spread, mut running) = (parameter(3)?, parameter(4)?, Vec::new());
     if op.flag("training_mode", false)? {
         let axes = op.builder.concat(&[[0].like(x), x.spatial_axes()], 0);
         let momentum = f64::from(op.float("momentum", 0.9)?);
-        let current = [wide.mean(axes, false), variance(wide, axes, false)];
+        let current = [x.mean(axes, false), variance(x, axes, false)];
         for (old, new) in [mean, spread].into_iter().zip(current) {
             running.push((old * momentum + new * (1.0 - momentum)).cast(op.input(3)?.dtype()));
         }
@@ -51,7 +50,7 @@ pub fn batch(op: Op) -> Result<Vec<Var>> {
     // Without `spatial`, there is a parameter for each element of an image.
     let is_by_channel = op.flag("spatial", true)? || scale.rank() == Some(1);
     let [scale, shift] = [scale, shift].map(|p| if is_by_channel { p.along(1, x) } else { p });
-    Ok([vec![(wide * scale + shift).cast(x.dtype())], running].concat())
+    Ok([vec![x * scale + shift], running].concat())
 }
 
 pub fn layer(op: Op) -> Result<Vec<Var>> {
@@ -96,20 +95,19 @@ pub fn mean_variance(op: Op) -> Result<Var> {
         if op.flag("across_channels", false)? { &[0, 1, 2, 3] } else { &[0, 2, 3] };
     let axes = op.builder.integers(op.ints("axes")?.unwrap_or(by_channel));
     let rescales = op.flag("normalize_variance", true)?;
-    Ok(op.floats(0)?.precisely(|x| {
-        let centered = x - x.mean(axes, true);
-        if rescales {
-            centered / (variance(x, axes, true).unary(Unary::Sqrt) + 1e-9)
-        } else {
-            centered
-        }
-    }))
+    let x = op.floats(0)?;
+    let centered = x - x.mean(axes, true);
+    Ok(if rescales {
+        centered / (variance(x, axes, true).unary(Unary::Sqrt) + 1e-9)
+    } else {
+        centered
+    })
 }
 
 pub fn lp(op: Op) -> Result<Var> {
     let (x, axis) = (op.floats(0)?, op.int("axis", -1)?);
-    let norm = norm(&op, x.widened(), |x| Ok(x.sum([axis], true)))?;
-    Ok(x.precisely(|x| norm.equals(0).select(norm, x / norm)))
+    let norm = norm(&op, x, |x| Ok(x.sum([axis], true)))?;
+    Ok(norm.equals(0).select(norm, x / norm))
 }
 
 /// Sums squares with a window that slides over the channels.
@@ -122,10 +120,8 @@ pub fn local_response(op: Op) -> Result<Var> {
     let pool = Pool { op: PoolOp::Sum, kernel: [taps, 1].into(), window, ceil: false };
     let (alpha, beta, bias) =
         (op.float("alpha", 1e-4)?, op.float("beta", 0.75)?, op.float("bias", 1.0)?);
-    Ok(op.floats(0)?.precisely(|x| {
-        let squares =
-            (x * x).reshape_to(&[x.dim(0), [1].like(x), x.dim(1), x.dims(2, END).product()]);
-        let sums = squares.apply(Primitive::Pool(pool), &[]).reshape(x.shape());
-        x * (sums * (alpha / size as f32) + bias).binary(Binary::Pow, -beta)
-    }))
+    let x = op.floats(0)?;
+    let squares = (x * x).reshape_to(&[x.dim(0), [1].like(x), x.dim(1), x.dims(2, END).product()]);
+    let sums = squares.apply(Primitive::Pool(pool), &[]).reshape(x.shape());
+    Ok(x * (sums * (alpha / size as f32) + bias).binary(Binary::Pow, -beta))
 }

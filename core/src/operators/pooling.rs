@@ -50,13 +50,11 @@ pub fn global_pool(op: Op, combine: ReduceOp) -> Result<Var> {
 }
 
 pub fn lp_pool(op: Op) -> Result<Var> {
-    let x = op.floats(0)?;
-    Ok(norm(&op, x.widened(), |x| pool(&op, x, PoolOp::Sum))?.cast(x.dtype()))
+    norm(&op, op.floats(0)?, |x| pool(&op, x, PoolOp::Sum))
 }
 
 pub fn global_lp_pool(op: Op) -> Result<Var> {
-    let x = op.floats(0)?;
-    Ok(norm(&op, x.widened(), |x| Ok(x.sum(x.spatial_axes(), true)))?.cast(x.dtype()))
+    norm(&op, op.floats(0)?, |x| Ok(x.sum(x.spatial_axes(), true)))
 }
 
 /// The norm, of the order in attribute `p`, of each group of elements that `sum` adds up.

@@ -89,11 +89,14 @@ pub fn quantize_linear(op: Op) -> Result<Var> {
     let scale = quantization.scale;
     let usual =
         if scale.dtype() == x.dtype() && x.dtype().is_float() { x.dtype() } else { DType::F32 };
-    let x = x.cast(op.dtype("precision")?.unwrap_or(usual));
+    let steps = match op.dtype("precision")? {
+        Some(stated) => (x.converted(stated) / scale.converted(stated)).rounded(),
+        None => x.cast(usual) / scale.cast(usual),
+    };
     Ok(if to.is_float() && !op.flag("saturate", true)? {
-        (x / scale.cast(x.dtype())).cast(to)
+        steps.cast(to)
     } else {
-        quantization.quantize(x, to)
+        quantization.store(steps, to)
     })
 }
 

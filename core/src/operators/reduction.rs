@@ -48,10 +48,8 @@ fn sum_between<'g>(
     after: Option<Unary>,
 ) -> Result<Var<'g>> {
     let reduction = Reduction::of(&op)?;
-    Ok(reduction.x.precisely(|x| {
-        let sum = reduction.apply(ReduceOp::Sum, before(x));
-        after.map_or(sum, |after| sum.unary(after))
-    }))
+    let sum = reduction.apply(ReduceOp::Sum, before(reduction.x));
+    Ok(after.map_or(sum, |after| sum.unary(after)))
 }
 
 pub fn l1(op: Op) -> Result<Var> {
@@ -73,7 +71,7 @@ pub fn log_sum(op: Op) -> Result<Var> {
 pub fn log_sum_exp(op: Op) -> Result<Var> {
     let reduction = Reduction::of(&op)?;
     let dtype = reduction.x.dtype();
-    let x = if dtype.is_float() { reduction.x.widened() } else { reduction.x.cast(DType::F64) };
+    let x = if dtype.is_float() { reduction.x } else { reduction.x.cast(DType::F64) };
     let largest = x.reduce(ReduceOp::Max, reduction.axes, true);
     let shift = largest.unary(Unary::Abs).less(f64::INFINITY).select(largest, 0);
     let result = (x - shift).unary(Unary::Exp).sum(reduction.axes, true).unary(Unary::Log) + shift;

@@ -29,7 +29,7 @@ pub fn causal_conv_with_state(op: Op) -> Result<Vec<Var>> {
     let y = history.apply(Primitive::Conv(Conv { window, groups, transposed: None }), &[weights]);
     let y = y.biased(op.optional(2).map(|bias| bias.along(1, y)));
     let is_gated = op.choice("activation", &[("none", false), ("silu", true), ("swish", true)])?;
-    let y = if is_gated { y.precisely(|y| y * y.unary(Unary::Sigmoid)) } else { y };
+    let y = if is_gated { y * y.unary(Unary::Sigmoid) } else { y };
     Ok(vec![y, history.narrow(2, x.dim(2), [END])])
 }
 

@@ -36,26 +36,25 @@ pub fn gemm(op: Op) -> Result<Var> {
 }
 
 fn activated<'g>(x: Var<'g>, name: Option<&str>, parameters: &[f32]) -> Result<Var<'g>> {
-    let y = match (name.unwrap_or_default(), x.widened(), parameters) {
-        ("", ..) => x,
-        ("Relu", ..) => x.max(0),
-        ("Tanh", ..) => x.unary(Unary::Tanh),
-        ("Sigmoid", ..) => x.unary(Unary::Sigmoid),
-        ("Clip", _, &[lowest, highest]) => x.max(lowest).min(highest),
-        ("LeakyRelu", _, &[slope, ..]) => leaky(x, slope),
-        ("ThresholdedRelu", _, &[threshold, ..]) => x.greater(threshold).select(x, 0),
-        ("Softplus", x, _) => log_one_plus_exp(x),
-        ("Softsign", x, _) => x / (x.unary(Unary::Abs) + 1),
-        ("Elu", x, &[alpha, ..]) => exponential_linear(x, alpha),
-        ("Selu", x, &[alpha, gamma]) => exponential_linear(x, alpha).scaled(gamma),
-        ("HardSigmoid", x, &[slope, offset]) => ramp(x, slope, offset),
-        ("HardSwish", x, _) => x * ramp(x, 1.0 / 6.0, 0.5),
-        (name, ..) => bail!(
+    Ok(match (name.unwrap_or_default(), parameters) {
+        ("", _) => x,
+        ("Relu", _) => x.max(0),
+        ("Tanh", _) => x.unary(Unary::Tanh),
+        ("Sigmoid", _) => x.unary(Unary::Sigmoid),
+        ("Clip", &[lowest, highest]) => x.max(lowest).min(highest),
+        ("LeakyRelu", &[slope, ..]) => leaky(x, slope),
+        ("ThresholdedRelu", &[threshold, ..]) => x.greater(threshold).select(x, 0),
+        ("Softplus", _) => log_one_plus_exp(x),
+        ("Softsign", _) => x / (x.unary(Unary::Abs) + 1),
+        ("Elu", &[alpha, ..]) => exponential_linear(x, alpha),
+        ("Selu", &[alpha, gamma]) => exponential_linear(x, alpha).scaled(gamma),
+        ("HardSigmoid", &[slope, offset]) => ramp(x, slope, offset),
+        ("HardSwish", _) => x * ramp(x, 1.0 / 6.0, 0.5),
+        (name, _) => bail!(
             Unsupported,
             "activation {name:?} with parameters {parameters:?} is not supported"
         ),
-    };
-    Ok(y.cast(x.dtype()))
+    })
 }
 
 pub fn matmul(op: Op) -> Result<Var> {
@@ -75,9 +74,9 @@ pub fn matmul(op: Op) -> Result<Var> {
 
 /// Gelu and BiasGelu.
 pub fn gelu(op: Op) -> Result<Var> {
-    Ok(op.floats(0)?.biased(op.optional(1)).precisely(exact_gelu))
+    Ok(exact_gelu(op.floats(0)?.biased(op.optional(1))))
 }
 
 pub fn fast_gelu(op: Op) -> Result<Var> {
-    Ok(op.floats(0)?.biased(op.optional(1)).precisely(tanh_gelu))
+    Ok(tanh_gelu(op.floats(0)?.biased(op.optional(1))))
 }

@@ -180,7 +180,7 @@ impl<'g> Step<'g> {
         let mut scores = heads.scores(op.maybe_float("scale")?.filter(|&scale| scale != 0.0));
         let cap = op.float("softcap", 0.0)?;
         if cap > 0.0 {
-            scores = scores.precisely(|x| (x / cap).unary(Unary::Tanh) * cap);
+            scores = (scores / cap).unary(Unary::Tanh) * cap;
         }
         let bias = self.bias(op, heads);
         let mask = combined([Some(heads.additive(allowed, f32::NEG_INFINITY)), bias]);
