@@ -1,0 +1,1 @@
+"""Random graphs, run on Pumice and on ONNX Runtime. See README.md."""
