@@ -101,6 +101,14 @@ def attention() -> Iterator[Case]:
         real(4, 3, 6),
         is_causal=1,
     )
+    for length in (1, 3, 6):
+        yield fused(multi, real(2, length, 6), keys, keys, num_heads=2, unidirectional=1)
+    heads = real(2, 4, 3, 5), real(2, 2, 6, 5), real(2, 2, 6, 7)
+    # Half of the rows see no key.
+    seen = (real(2, 4, 3, 6) > 0) & (real(2, 4, 3, 1) > 0)
+    yield node("Attention", 23, *heads, seen, outputs=["y", "", "", "w"], qk_matmul_output_mode=3)
+    yield node("Attention", 23, *heads, seen[0, 0], is_causal=1, softcap=2.0)
+    yield node("Attention", 24, *heads, None, None, None, ints(5, 1), is_causal=1)
 
 
 def grouped(

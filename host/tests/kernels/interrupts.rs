@@ -83,7 +83,7 @@ fn watch(context: &mut Context, inputs: &[Tensor], limit: Duration) -> [Duration
 fn every_kernel_polls_throughout_a_long_step_and_stops_at_once() {
     let (devices, mut failures) = (devices(), Vec::new());
     for case in chosen(long_steps()) {
-        let (model, inputs) = case.model(false);
+        let (model, inputs) = case.model(true);
         for (name, device) in &devices {
             let program =
                 Program::prepare(&model, std::slice::from_ref(device), &PrepareOptions::default());
@@ -302,7 +302,7 @@ fn lines() -> Vec<Case> {
         }),
         step("arithmetic that decides a size", |s| {
             let numbers =
-                (s.input_of(DType::I64, &[], 0.0, 1.0) + 1_000_000).iota().cast(DType::F32);
+                (s.input(&[1]).dim(0) * 1_000_000).iota().cast(DType::F32);
             let total = (0..8).fold(numbers, |x, _| x.unary(Unary::Asinh)).sum([0], true);
             s.input(&[1]).expand(total.cast(DType::I64).min(3))
         }),
