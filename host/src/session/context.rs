@@ -52,8 +52,8 @@ impl Context {
         interruptible(options.interrupt, || self.run_until_idle(inputs, options))
     }
 
-    /// As [`Self::run_with`], but an interrupt acts only between steps. So this leaves no work on a
-    /// GPU, and never returns if one hangs, which a watchdog can tell from a run that is only late.
+    /// As [`Self::run_with`], but an interrupt ends no wait for a GPU. So this leaves no work on
+    /// one, and never returns if one hangs, which a watchdog can tell from a run that is only late.
     pub fn run_until_idle(&mut self, inputs: &[TensorRef], mut options: RunOptions) -> Result<()> {
         self.execute(options.interrupt, |executor| {
             executor.run_with(inputs, reborrow(&mut options))

@@ -243,12 +243,19 @@ impl Shared {
     /// Returns when no helper is counted. No job may be open.
     fn await_helpers(&self, interrupt: &Interrupt) {
         let have_left = || self.state.load(Acquire) & HELPERS == 0;
-        if !(0..CALLER_SPINS).any(|_| spin_until(have_left)) {
-            // Yielding does not hand the core of a real-time caller to an ordinary helper.
-            while !have_left() {
-                self.catching(|| self.interrupted.store(interrupt.check().is_err(), Relaxed));
-                thread::sleep(SPIN / 4);
+        let pass_on_interrupt = || {
+            self.catching(|| self.interrupted.store(interrupt.check().is_err(), Relaxed));
+        };
+        for _ in 0..CALLER_SPINS {
+            if spin_until(have_left) {
+                return;
             }
+            pass_on_interrupt();
+        }
+        // Yielding does not hand the core of a real-time caller to an ordinary helper.
+        while !have_left() {
+            thread::sleep(SPIN / 4);
+            pass_on_interrupt();
         }
     }
 
@@ -260,10 +267,10 @@ impl Shared {
                 let end = job.share_start(owner + 1);
                 let claim = || Some(self.seats[owner].next.fetch_add(1, Relaxed));
                 while let Some(index) = claim().filter(|&index| index < end) {
+                    (job.work)(Task { index, worker, interrupt });
                     if !interrupt.allows(TASK_CYCLES) {
                         return self.interrupted.store(true, Relaxed);
                     }
-                    (job.work)(Task { index, worker, interrupt });
                 }
             }
         });
