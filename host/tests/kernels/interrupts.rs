@@ -301,8 +301,7 @@ fn lines() -> Vec<Case> {
             key.apply(Primitive::Random(Distribution::Normal), &[list(s, &[LONG])])
         }),
         step("arithmetic that decides a size", |s| {
-            let numbers =
-                (s.input(&[1]).dim(0) * 1_000_000).iota().cast(DType::F32);
+            let numbers = (s.input(&[1]).dim(0) * 1_000_000).iota().cast(DType::F32);
             let total = (0..8).fold(numbers, |x, _| x.unary(Unary::Asinh)).sum([0], true);
             s.input(&[1]).expand(total.cast(DType::I64).min(3))
         }),

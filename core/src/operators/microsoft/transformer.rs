@@ -125,9 +125,11 @@ impl<'g> Masks<'g> {
         let allowed = self.padding.map(|mask| allowed_keys(mask, heads.keys)).transpose()?;
         let padding = allowed.map(|allowed| heads.additive(allowed, penalty));
         let causal = op.flag("unidirectional", false)?.then(|| {
-            // As in ONNX Runtime, a single query sees all keys, however many are new.
+            // As in ONNX Runtime, the last query sees all keys, however many are new.
             let past = past_keys.map_or([0].like(length), |past| past.dim(2));
-            heads.causal_mask(heads.queries.dim(2).equals(1).select(length, past))
+            let count = heads.queries.dim(2);
+            let is_last = count.iota().unsqueeze([1]).equals(count - 1);
+            heads.causal_mask(is_last.select(length, past))
         });
         let mask = combined([padding, causal, self.bias]);
         let y = heads.mix(heads.masked(heads.scores(op.maybe_float("scale")?), mask).softmax(-1));
