@@ -11,7 +11,7 @@ from onnx import parser
 
 from tests.operators.case import f32, ints
 
-from .graph import Graph, Value, require
+from .graph import Graph, Operand, Value, require
 
 LAYERS: list[Callable[[Graph, Value], object]] = []
 
