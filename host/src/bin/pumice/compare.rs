@@ -37,17 +37,24 @@ struct Difference {
 pub fn main(flags: &Flags) -> Result<()> {
     let Workload { model, inputs, setup } = &flags.workload;
     let options = setup.options()?;
-    let (model, layers) = Model::open_with(model, &options)?.giving_layers();
+    let whole = Model::open_with(model, &options)?;
+    let (model, layers) = whole.giving_layers();
+    // A model that gives its layers may need other kernels than those that were compiled.
+    let compiled = whole.is_compiled().then(|| Session::new(whole, &options)).transpose()?;
+    let options = options.recompile(true);
     let session = Session::new(model.clone(), &options)?;
     let on_cpu = options.device(DeviceChoice::Cpu).device_id(0).cpu_fallback(true);
-    let plain = on_cpu.full_precision().recompile(true);
+    let plain = on_cpu.full_precision();
     let signature = session.signature();
     let inputs = inputs.gather(signature, &session.runtime().limits())?;
     let run =
         |session: &Session| session.run(signature.inputs.iter().map(|p| &p.name).zip(&inputs));
     let (found, expected) = (run(&session)?, run(&Session::new(model, &plain)?)?);
 
-    let pairs = found.iter().zip(expected.iter());
+    // The outputs of a compiled file are judged as its own weights and kernels give them.
+    let own = compiled.as_ref().map(run).transpose()?;
+    let own: Vec<_> = own.iter().flat_map(|outputs| outputs.iter()).collect();
+    let pairs = own.iter().copied().chain(found.iter().skip(own.len())).zip(expected.iter());
     let mut outputs: Vec<_> =
         pairs.map(|((name, found), (_, expected))| Difference::of(name, found, expected)).collect();
     let mut steps = outputs.split_off(outputs.len() - layers.len());
