@@ -90,6 +90,7 @@ impl Opened {
         };
         let mut external = HashMap::new();
         let mut open = Opener(|location: &str| {
+            options.interrupt.check()?;
             let data = folder.open(location)?;
             heap::ensure_room(external.len() * 8 * size_of::<(String, Bytes)>())?;
             external.insert(location.into(), data.clone());

@@ -3,6 +3,7 @@
 #![allow(unsafe_code, reason = "opening a file within a folder that is open")]
 
 use std::{
+    collections::HashMap,
     ffi::CString,
     fs::{self, File},
     io,
@@ -13,7 +14,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use pumice_core::{Interrupt, Result, ensure, onnx::ExternalData, tensor::Bytes};
+use pumice_core::{Interrupt, Result, ensure, heap, onnx::ExternalData, tensor::Bytes};
 
 use super::{Access, OpenFile, file::changed, io_error, version::Version};
 
@@ -25,20 +26,21 @@ pub struct Folder<'a> {
     model: &'a OpenFile,
     access: Access,
     interrupt: &'a Interrupt<'a>,
-    /// The files that have been read, as they were then.
-    read: Vec<(PathBuf, Version)>,
+    /// The files that have been read, as they were then. Many locations may lead to one.
+    read: HashMap<PathBuf, (Version, Bytes)>,
 }
 
 impl<'a> Folder<'a> {
     pub fn of(model: &'a OpenFile, access: Access, interrupt: &'a Interrupt<'a>) -> Self {
-        Self { model, access, interrupt, read: Vec::new() }
+        Self { model, access, interrupt, read: HashMap::new() }
     }
 
     /// Fails unless the model and all the data that was read are still there as they were. Files
     /// that are replaced one by one would otherwise mix two models.
     pub fn check_unchanged(&self) -> Result<()> {
         let model = (!self.read.is_empty()).then_some((&self.model.path, &self.model.version));
-        for (path, version) in self.read.iter().map(|(path, version)| (path, version)).chain(model)
+        for (path, version) in
+            self.read.iter().map(|(path, (version, _))| (path, version)).chain(model)
         {
             if !fs::metadata(path).is_ok_and(|now| version.has_same_contents(&Version::of(&now))) {
                 return Err(changed(path));
@@ -83,14 +85,18 @@ impl ExternalData for Folder<'_> {
             "its data is in `{location}`, a link that leads outside the model's folder"
         );
         ensure!(data.is_file(), InvalidModel, "its data is in `{location}`, which is not a file");
-        let file = open_without_links(&data)?;
-        self.read.push((data, file.version));
-        // A pipe that has just taken the file's place would never end.
-        if file.is_sized {
-            file.bytes(self.access, self.interrupt)
-        } else {
-            Ok(Bytes::new(Vec::new()))
+        if let Some((_, bytes)) = self.read.get(&data) {
+            return Ok(bytes.clone());
         }
+        let file = open_without_links(&data)?;
+        let bytes = match file.is_sized {
+            true => file.bytes(self.access, self.interrupt)?,
+            // A pipe that has just taken the file's place would never end.
+            false => Bytes::new(Vec::new()),
+        };
+        heap::ensure_room(self.read.len() * 8 * size_of::<(PathBuf, Version, Bytes)>())?;
+        self.read.insert(data, (file.version, bytes.clone()));
+        Ok(bytes)
     }
 }
 
