@@ -125,6 +125,14 @@ typedef struct pumice_runtime pumice_runtime;
 // at once, and must not call Pumice.
 typedef void (*pumice_log_callback)(void *user, pumice_log_level level, const char *line);
 
+// When a run or a load should give up. The model and its runtime stay usable. Start from zeros.
+typedef struct {
+  // If not 0, the call ends with PUMICE_DEADLINE this many microseconds after it began.
+  uint64_t timeout_us;
+  // If not null, the call ends with PUMICE_CANCELLED once this is set. It must outlive the call.
+  const pumice_canceller *canceller;
+} pumice_run_options;
+
 // An input or output of a model.
 typedef struct {
   const char *name;
@@ -162,14 +170,6 @@ typedef struct {
   // The bytes at `data`: exactly an input's, or at least an output's. A run leaves it unchanged.
   size_t size;
 } pumice_tensor;
-
-// When a run or a load should give up. The model and its runtime stay usable. Start from zeros.
-typedef struct {
-  // If not 0, the call ends with PUMICE_DEADLINE this many microseconds after it began.
-  uint64_t timeout_us;
-  // If not null, the call ends with PUMICE_CANCELLED once this is set. It must outlive the call.
-  const pumice_canceller *canceller;
-} pumice_run_options;
 
 // The bytes that a model needs for inputs of certain shapes, over all its devices.
 typedef struct {

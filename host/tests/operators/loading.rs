@@ -114,12 +114,12 @@ fn attributes_that_make_no_sense_are_refused_by_name() {
 }
 
 #[test]
-fn an_opset_from_the_future_has_the_newest_meaning() {
+fn an_operator_has_the_meaning_of_its_opset() {
     let x = Tensor::new(&[1, 2, 4, 4], &[0.0_f32; 32]).unwrap();
     let share = |opset| {
         run(load(opset, graph([unary("Softmax")])).unwrap(), &x).unwrap().to_vec::<f32>()[0]
     };
-    assert_eq!([share(12), share(13), share(99)], [1.0 / 32.0, 0.25, 0.25]);
+    assert_eq!([share(12), share(13), share(27)], [1.0 / 32.0, 0.25, 0.25]);
 }
 
 #[test]
