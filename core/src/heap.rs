@@ -13,12 +13,22 @@ pub const SPARE: usize = 2048 * size_of::<usize>();
 
 /// Fails with `OutOfMemory` unless the heap could give so many `bytes` now, with some to spare.
 pub fn ensure_room(bytes: usize) -> Result<()> {
-    let mut probe = Vec::<u8>::new();
-    let has_room = probe.try_reserve_exact(bytes.saturating_add(SPARE)).is_ok();
+    probe(bytes.saturating_add(SPARE)).map(drop)
+}
+
+/// As [`ensure_room`], for a `block` and for other `bytes`. A small heap may have room for both and
+/// yet not for their sum.
+pub(crate) fn ensure_room_beside(block: usize, bytes: usize) -> Result<()> {
+    let _block = probe(block)?;
+    ensure_room(bytes)
+}
+
+fn probe(bytes: usize) -> Result<Vec<u8>> {
+    let mut block = Vec::new();
+    let has_room = block.try_reserve_exact(bytes).is_ok();
+    ensure!(has_room, OutOfMemory, "the heap has no room for {bytes} more bytes");
     // An allocation that is never used may be optimised away.
-    drop(black_box(probe));
-    ensure!(has_room, OutOfMemory, "the heap has no room for {} more bytes", bytes.max(SPARE));
-    Ok(())
+    Ok(black_box(block))
 }
 
 /// Makes room in `list` for `more` items, or fails with `OutOfMemory`.
@@ -68,9 +78,14 @@ impl Headroom {
 
     /// As [`reserve`], and keeps the room ahead.
     pub fn reserve<T>(&mut self, list: &mut Vec<T>, more: usize) -> Result<()> {
-        let before = list.capacity();
-        reserve(list, more)?;
-        self.note_taken((list.capacity() - before) * size_of::<T>())
+        if list.capacity() - list.len() >= more {
+            return Ok(());
+        }
+        let added = 2 * more + list.len();
+        let bytes = (list.len() + added).saturating_mul(size_of::<T>());
+        let has_grown = list.try_reserve_exact(added).is_ok();
+        ensure!(has_grown, OutOfMemory, "the heap has no room for {bytes} bytes");
+        self.note_taken(bytes)
     }
 
     /// Says that at most `bytes` have just gone to allocations that can fail, such as tensors.

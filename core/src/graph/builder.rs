@@ -20,8 +20,8 @@ const MAX_FOLDED_GROWTH: usize = 1 << 21;
 const MAX_SHARED_BYTES: usize = 256;
 /// The rough cycles of adding a value, apart from folding.
 const VALUE_CYCLES: usize = 4_000;
-/// More than there are element types, and a node's outputs besides.
-const MAX_STAND_INS: usize = 32;
+/// Room for the outputs of a node, and after those for a stand-in.
+const SPARE_VALUES: usize = 3;
 
 /// Makes a [`Graph`] out of [`Var`]s. As each node is added, its sizes are inferred, it is folded if
 /// its inputs are constants, and it is shared if an equal one exists.
@@ -51,8 +51,8 @@ pub(super) struct State {
     pub origin: Arc<str>,
     small_constants: HashMap<(Layout, Vec<u8>), Value>,
     misuse: Option<Error>,
-    /// Why nothing more is added, and the value of each type that is given in place of any new one.
-    halt: Option<(Error, heapless::Vec<Value, MAX_STAND_INS>)>,
+    /// Why nothing more is added, and how many values there were then. Any after those are stand-ins.
+    halt: Option<(Error, usize)>,
     headroom: Headroom,
     folds: bool,
     pub widens_halves: bool,
@@ -269,7 +269,7 @@ impl<'a> Builder<'a> {
     pub(super) fn make_room_for_values(&self, count: usize) -> Result<()> {
         let mut state = self.state();
         let State { headroom, values, .. } = &mut *state;
-        if let Err(cause) = headroom.reserve(&mut values.facts, count + MAX_STAND_INS) {
+        if let Err(cause) = headroom.reserve(&mut values.facts, count + SPARE_VALUES) {
             state.halt_with(cause);
         }
         drop(state);
@@ -316,14 +316,14 @@ impl<'a> Builder<'a> {
 
 impl State {
     fn halt_with(&mut self, cause: Error) {
-        self.halt.get_or_insert((cause, heapless::Vec::new()));
+        self.halt.get_or_insert((cause, self.values.count()));
     }
 
     /// Whether the graph may grow by what `ask` takes from the heap. If not, the builder halts.
     fn admit(&mut self, ask: impl FnOnce(&mut Headroom) -> Result<()>) -> bool {
         let Self { headroom, values, frames, halt: None, .. } = self else { return false };
         // The two lists that take the most can fail to grow, and so need no room kept for that.
-        let admitted = (headroom.reserve(&mut values.facts, MAX_STAND_INS))
+        let admitted = (headroom.reserve(&mut values.facts, SPARE_VALUES))
             .and_then(|()| {
                 frames.last_mut().map_or(Ok(()), |it| headroom.reserve(&mut it.block.nodes, 1))
             })
@@ -334,16 +334,16 @@ impl State {
         self.halt.is_none()
     }
 
-    /// A value of which only the type is known, to finish a formula with after a halt.
+    /// A value of which only the type is known, to finish a formula with after a halt. Where there is
+    /// no room for one more it has another type, which is only one more misuse.
     fn stand_in(&mut self, dtype: DType) -> Value {
-        let (_, known) = self.halt.as_mut().expect("the builder has halted");
-        known.iter().copied().find(|&value| self.values[value].dtype == dtype).unwrap_or_else(
-            || {
-                let value = self.values.add(Fact::new(dtype, None));
-                let _ = known.push(value);
-                value
-            },
-        )
+        let (first, count) = (self.halt.as_ref().map_or(0, |halt| halt.1), self.values.count());
+        let mut known = (first..count).map(|index| Value(index as u32));
+        match known.find(|&value| self.values[value].dtype == dtype) {
+            Some(value) => value,
+            None if count > first && count == self.values.facts.capacity() => Value(first as u32),
+            None => self.values.add(Fact::new(dtype, None)),
+        }
     }
 
     fn stand_ins(&mut self, primitive: &Primitive, inputs: &[Value]) -> Vec<Value> {
@@ -352,9 +352,7 @@ impl State {
     }
 
     fn constant(&mut self, tensor: Tensor) -> Value {
-        let shared_bytes = 2 * tensor.layout().dense_bytes().min(MAX_SHARED_BYTES);
-        let bytes = size_of::<Layout>() + NODE_EXTRA_BYTES / 2 + shared_bytes;
-        if !self.admit(|headroom| headroom.take(bytes)) {
+        if !self.admit(|headroom| headroom.take_apart(NODE_EXTRA_BYTES + 2 * MAX_SHARED_BYTES)) {
             return self.stand_in(tensor.dtype());
         }
         let small = (tensor.layout().dense_bytes() <= MAX_SHARED_BYTES)
@@ -362,7 +360,13 @@ impl State {
             .flatten();
         let Some(small) = small else { return self.values.add(tensor.into()) };
         let key = (small.layout().clone(), small.bytes().to_vec());
-        *self.small_constants.entry(key).or_insert_with(|| self.values.add(small.into()))
+        if let Some(&known) = self.small_constants.get(&key) {
+            return known;
+        }
+        if !self.admit(|headroom| headroom.take(size_of_val(&key) + size_of::<usize>())) {
+            return self.stand_in(small.dtype());
+        }
+        *self.small_constants.entry(key).or_insert(self.values.add(small.into()))
     }
 
     fn apply(
@@ -377,9 +381,10 @@ impl State {
             inputs.len(),
             arguments.iter().filter_map(|&it| self.values[it].constant()),
         );
-        let kept = NODE_EXTRA_BYTES + 2 * size_of_val(&inputs[..]);
-        if !self.admit(|headroom| headroom.take(kept).and_then(|()| headroom.take_briefly(scratch)))
-        {
+        let kept = 2 * (NODE_EXTRA_BYTES + size_of_val(&inputs[..]));
+        if !self.admit(|headroom| {
+            headroom.take_apart(kept).and_then(|()| headroom.take_briefly(scratch))
+        }) {
             return self.stand_ins(&primitive, &inputs);
         }
         if self.misuse.is_none() {
@@ -405,6 +410,10 @@ impl State {
             let folded = constants.iter().map(|tensor| tensor.bytes().len()).sum();
             self.admit(|headroom| headroom.note_taken(folded));
             return constants.into_iter().map(|tensor| self.constant(tensor)).collect();
+        }
+        // The node's entries in the tables of its block and of the symbols.
+        if !self.admit(|headroom| headroom.take(NODE_EXTRA_BYTES / 2)) {
+            return self.stand_ins(&node.primitive, &node.inputs);
         }
         let key = symbolic_key(&facts[0]);
         let mut frames = self.frames.iter();

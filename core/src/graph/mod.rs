@@ -144,6 +144,10 @@ pub struct Values {
 impl Values {
     /// A new value.
     pub fn add(&mut self, fact: Fact) -> Value {
+        if self.facts.len() == self.facts.capacity() {
+            // Facts are most of a graph, and a small heap has no room to double them.
+            self.facts.reserve_exact(1 + self.facts.len() / 4);
+        }
         self.facts.push(fact);
         Value(self.facts.len() as u32 - 1)
     }

@@ -2,10 +2,11 @@
 
 use alloc::vec;
 
-use super::{Block, Graph, Node, Value};
+use super::{Block, Graph, Node, Value, Values};
 use crate::{
     Result, Stack,
     facts::{Contents, Dim, Fact},
+    heap,
     tensor::Tensor,
 };
 
@@ -29,21 +30,22 @@ impl Node {
 }
 
 impl Graph {
-    /// A bound on the heap that a copy takes. It shares the constants.
-    pub fn heap_bytes(&self) -> usize {
-        let fact = |fact: &Fact| match &fact.contents {
-            Contents::Symbolic(elements) => size_of::<Fact>() + size_of_val::<[Dim]>(elements),
-            _ => size_of::<Fact>(),
+    /// Fails unless the heap has room for so many `quarters` of a copy, which shares the constants.
+    pub(crate) fn check_heap(&self, quarters: usize) -> Result<()> {
+        let Values { facts, names, .. } = &self.values;
+        let symbolic = |fact: &Fact| match &fact.contents {
+            Contents::Symbolic(elements) => size_of_val::<[Dim]>(elements),
+            _ => 0,
         };
-        let mut bytes =
-            self.values.facts.iter().map(fact).sum::<usize>() + size_of_val(&self.values.names[..]);
+        let mut bytes = facts.iter().map(symbolic).sum::<usize>() + size_of_val(&names[..]);
         self.for_each_block(|block, _| {
             let uses = block.nodes.iter().map(|node| node.inputs.len() + node.outputs.len());
             let uses = uses.sum::<usize>() + block.inputs.len() + block.outputs.len();
             bytes += size_of::<Block>() + uses * size_of::<Value>();
             bytes += block.nodes.len() * (size_of::<Node>() + NODE_EXTRA_BYTES);
         });
-        bytes
+        let share = |bytes: usize| bytes.div_ceil(4).saturating_mul(quarters);
+        heap::ensure_room_beside(share(size_of_val(&facts[..])), share(bytes))
     }
 
     /// Fails unless `stack` has room to copy the graph and to make a pass over it. The thread that

@@ -71,8 +71,10 @@ impl Model {
     /// A copy that shares the weights, unless the heap has no room for one.
     pub fn try_clone(&self) -> Result<Self> {
         let Self { signature, graph, description } = self;
-        heap::ensure_room(signature.heap_bytes() + graph.heap_bytes() + description.heap_bytes())?;
-        Ok(self.clone())
+        heap::ensure_room(signature.heap_bytes() + description.heap_bytes())?;
+        let (signature, description) = (signature.clone(), description.clone());
+        graph.check_heap(4)?;
+        Ok(Self { signature, graph: graph.clone(), description })
     }
 
     fn lower(file: &onnx::Model, options: &LoadOptions) -> Result<Self> {
@@ -88,6 +90,7 @@ impl Model {
         heap::ensure_room(description.declared.heap_bytes())?;
         let inputs = description.declared.inputs.clone();
         let (graph, parts) = operators::lower_model(file, &inputs, options)?;
+        options.interrupt.check()?;
         let port_bytes =
             |&(declared, _): &_| declared_bytes(declared) + size_of::<[Extent; MAX_RANK]>();
         heap::ensure_room(parts.iter().map(port_bytes).sum())?;

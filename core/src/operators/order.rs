@@ -5,13 +5,19 @@ use alloc::{vec, vec::Vec};
 use hashbrown::{HashMap, HashSet};
 
 use crate::{
-    Result, bail, ensure,
+    Interrupt, Result, bail, ensure,
     onnx::{Attribute, Graph, Node},
 };
 
+/// The rough cycles of looking a name up.
+const NAME_CYCLES: usize = 200;
+
 /// The nodes, each after those that it reads from, and otherwise in the file's order.
 #[inline(never)]
-pub(super) fn sorted<'g>(nodes: &'g [Node<'g>]) -> Result<Vec<&'g Node<'g>>> {
+pub(super) fn sorted<'g>(
+    nodes: &'g [Node<'g>],
+    interrupt: &Interrupt,
+) -> Result<Vec<&'g Node<'g>>> {
     #[derive(Clone, Copy)]
     enum Mark {
         Unseen,
@@ -20,6 +26,7 @@ pub(super) fn sorted<'g>(nodes: &'g [Node<'g>]) -> Result<Vec<&'g Node<'g>>> {
     }
     let mut producers = HashMap::new();
     for (at, node) in nodes.iter().enumerate() {
+        interrupt.spend(NAME_CYCLES * node.outputs.len())?;
         for &name in node.outputs.iter().filter(|name| !name.is_empty()) {
             ensure!(
                 producers.insert(name, at).is_none(),
@@ -35,6 +42,7 @@ pub(super) fn sorted<'g>(nodes: &'g [Node<'g>]) -> Result<Vec<&'g Node<'g>>> {
             waiting.push((first, names_read(&nodes[first]).into_iter()));
         }
         while let Some((at, names)) = waiting.last_mut() {
+            interrupt.spend(NAME_CYCLES)?;
             marks[*at] = Mark::Waiting;
             let Some(name) = names.next() else {
                 marks[*at] = Mark::Placed;

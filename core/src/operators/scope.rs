@@ -38,7 +38,7 @@ pub(super) struct Shared<'g> {
     pub builder: &'g Builder<'g>,
     pub functions: Functions<'g>,
     opsets: &'g [(&'g str, i64)],
-    options: LoadOptions<'g>,
+    pub options: LoadOptions<'g>,
     /// How deep the model's subgraphs lie within one another.
     nesting: usize,
     lowered: Cell<usize>,

@@ -87,7 +87,7 @@ pub(super) fn lower_graph<'g>(
 /// This and [`lower_node`] recurse, so all that they can is kept out of their frames.
 fn lower_nodes<'g>(scope: &Rc<Scope<'g>>, nodes: &'g [Node<'g>]) -> Result<()> {
     let builder = scope.shared.builder;
-    for node in sorted(nodes)? {
+    for node in sorted(nodes, scope.shared.options.interrupt)? {
         scope.count_node(node)?;
         let outer = builder.set_origin(origin(node));
         let outcome = lower_node(scope, node);

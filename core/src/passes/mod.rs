@@ -18,7 +18,6 @@ use editor::Editor;
 use crate::{
     Interrupt, Result,
     graph::{Block, Graph, Node, Values},
-    heap,
     primitive::{Primitive, View},
 };
 
@@ -64,13 +63,14 @@ fn apply(
 ) -> Result<()> {
     make_room(graph)?;
     let mut uses = count_uses(graph);
+    interrupt.check()?;
     edit(&mut graph.root, &mut graph.values, &mut uses, interrupt, pass);
     interrupt.check().map(|()| remove_dead_nodes(graph))
 }
 
-/// A pass that adds to the lists of values and nodes moves them to blocks of twice their size.
+/// A pass that adds to the lists of values and nodes moves them to larger blocks.
 fn make_room(graph: &Graph) -> Result<()> {
-    heap::ensure_room(graph.heap_bytes().saturating_mul(2))
+    graph.check_heap(5)
 }
 
 fn count_uses(graph: &Graph) -> Vec<usize> {

@@ -16,7 +16,7 @@ use crate::{
     ensure, error,
     facts::{Contents, Fact},
     graph::{Block, Graph, Node, Value, Values},
-    heap::{self, Headroom},
+    heap::Headroom,
     memory::Purpose,
     model::Model,
     passes,
@@ -88,7 +88,7 @@ impl Program {
 
         graph.check_stack(options.stack)?;
         passes::run(&mut graph, options.optimize, interrupt)?;
-        heap::ensure_room(graph.heap_bytes() / 4)?;
+        graph.check_heap(1)?;
         let Graph { values, root } = graph;
         let value_count = values.count();
         let mut uses = vec![0; value_count];
@@ -107,6 +107,7 @@ impl Program {
             placement: Vec::new(),
             values,
         };
+        interrupt.check()?;
         preparer.values.all().for_each(|value| preparer.drop_if_unused(value));
         let abandon = |_: &_| devices.iter().for_each(|device| device.abandon_preparing());
         let mut root = preparer.routine(root).inspect_err(abandon)?;
@@ -203,7 +204,11 @@ impl Preparer<'_> {
         self.interrupt.outcome()?;
         self.headroom.note_taken(packed_bytes)?;
         let inputs = task.node.inputs.clone();
+        let stages = scheduler.stage_count();
         scheduler.add(task, device, &self.values);
+        if scheduler.stage_count() > stages {
+            self.make_room_for_stage()?;
+        }
         self.count_off(&inputs);
         Ok(())
     }
@@ -212,17 +217,24 @@ impl Preparer<'_> {
     #[inline(never)]
     fn hand_over(&mut self, needed: &[Value], scheduler: &mut Scheduler) -> Result<()> {
         self.make_room(needed)?;
+        self.make_room_for_stage()?;
         self.needs.keep_known(needed, &self.values);
         scheduler.hand_over(needed, &self.values);
         self.count_off(needed);
         Ok(())
     }
 
-    /// Makes sure of the heap for one more stage, which takes these `inputs`.
+    /// Makes sure of the heap for noting that a segment takes these `inputs`.
     fn make_room(&mut self, inputs: &[Value]) -> Result<()> {
         let constants = inputs.iter().filter(|&&input| self.values[input].constant().is_some());
-        let imports = inputs.len() * 8 * size_of::<Import>();
-        self.headroom.take(size_of::<Stage>() + imports + constants.count() * WeightNeeds::BYTES)
+        self.headroom.take_apart(constants.count() * WeightNeeds::BYTES)?;
+        self.headroom.take(inputs.len() * 4 * size_of::<Import>())
+    }
+
+    /// Makes sure of the heap for a stage, and for the shortest list of tasks.
+    fn make_room_for_stage(&mut self) -> Result<()> {
+        self.headroom.take_apart(4 * size_of::<Task>())?;
+        self.headroom.take(size_of::<Stage>())
     }
 
     fn count_off(&mut self, used: &[Value]) {
@@ -246,7 +258,8 @@ impl Preparer<'_> {
         routines: Vec<Routine>,
         scheduler: &mut Scheduler,
     ) -> Result<()> {
-        self.headroom.take(size_of::<Stage>() + node.outputs.len() * size_of::<Layout>())?;
+        self.make_room_for_stage()?;
+        self.headroom.take_apart(2 * node.outputs.len() * size_of::<Layout>())?;
         let empty_stack = |fact: &Fact| {
             let sizes = fact.dims.iter().flatten().skip(1).map(|dim| dim.size().unwrap_or(0));
             let sizes: PerAxis<usize> = [0].into_iter().chain(sizes).collect();

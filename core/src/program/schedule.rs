@@ -152,6 +152,11 @@ impl Scheduler {
         self.close();
     }
 
+    /// How many stages have been closed.
+    pub fn stage_count(&self) -> usize {
+        self.stages.len()
+    }
+
     pub fn push(&mut self, stage: Stage) {
         self.stages.push(stage);
     }

@@ -78,7 +78,7 @@ struct Need {
 
 impl WeightNeeds {
     /// A bound on the heap that noting a constant takes.
-    pub const BYTES: usize = size_of::<Need>();
+    pub const BYTES: usize = 2 * size_of::<Need>();
 
     pub fn keep_known(&mut self, candidates: &[Value], values: &Values) {
         for &value in candidates {

@@ -4,7 +4,7 @@ use core::{
     ops::{Deref, Range},
 };
 
-use crate::{Interrupt, Result, ensure, heap};
+use crate::{Interrupt, Result, error, heap};
 
 /// Something that owns immutable bytes: a vector, flash memory, a mapped file.
 pub trait Storage: Send + Sync + 'static {
@@ -138,12 +138,10 @@ pub fn digest(bytes: &[u8]) -> u128 {
     twox_hash::XxHash3_128::oneshot(bytes)
 }
 
-/// Zeroed heap memory of a size that a model chose, and that therefore may not be there.
+/// Zeroed heap memory of a size that a model chose, and that therefore may not be there. Fresh pages
+/// are not touched, so that whoever fills them can be interrupted.
 pub fn zeroed_bytes(length: usize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let reserved = bytes.try_reserve_exact(length).is_ok()
-        && (length < heap::SPARE / 16 || heap::ensure_room(0).is_ok());
-    ensure!(reserved, OutOfMemory, "the heap has no room for a tensor of {length} bytes");
-    bytes.resize(length, 0);
-    Ok(bytes)
+    let leaves_room = |_: &_| length < heap::SPARE / 16 || heap::ensure_room(0).is_ok();
+    let bytes = bytemuck::try_zeroed_vec(length).ok().filter(leaves_room);
+    bytes.ok_or_else(|| error!(OutOfMemory, "the heap has no room for a tensor of {length} bytes"))
 }

@@ -16,7 +16,7 @@ use pumice_core::{
     program::{PrepareOptions, Program},
 };
 
-use crate::{Model, Options, system::current_stack};
+use crate::{Model, Options, system::stack_for};
 pub use cache::{Folder, KernelCache, compiler_identity, write_contents};
 pub use store::ModelStore;
 
@@ -40,7 +40,7 @@ impl Blueprint {
         store: Option<Arc<ModelStore>>,
         interrupt: &Interrupt,
     ) -> Result<Self> {
-        let (file, stack) = (model.compiled().cloned(), current_stack());
+        let (file, stack) = (model.compiled().cloned(), stack_for(&model.lowered.graph));
         model.lowered.graph.check_stack(stack)?;
         let mut model = match &options.camera {
             Some(camera) => model.lowered.behind_camera(camera)?,
@@ -95,7 +95,7 @@ impl Blueprint {
     /// A copy, which keeps the plain weights in memory for as long as it lives.
     pub fn try_clone(&self) -> Result<Self> {
         let Self { model, precision, options, file, store } = self;
-        model.graph.check_stack(current_stack())?;
+        model.graph.check_stack(stack_for(&model.graph))?;
         let (precision, file, store) = (precision.clone(), file.clone(), store.clone());
         Ok(Self { model: model.try_clone()?, precision, options: *options, file, store })
     }
@@ -106,7 +106,7 @@ impl Blueprint {
         lean: bool,
         interrupt: &Interrupt,
     ) -> Result<Arc<Program>> {
-        let options = PrepareOptions { lean, stack: current_stack(), ..self.options };
+        let options = PrepareOptions { lean, stack: stack_for(&self.model.graph), ..self.options };
         let store = self.store.as_deref();
         let lookup = store.map(|store| store.until(interrupt));
         let lookup = lookup.as_ref().map(|lookup| lookup as &dyn Store);

@@ -15,7 +15,7 @@ use pumice_core::{
 
 use crate::{
     Options,
-    system::{Access, OpenFile, current_stack},
+    system::{Access, OpenFile, stack_for},
 };
 pub(crate) use source::{Opened, Source, ensure_replaceable, open_for_artefacts};
 
@@ -120,7 +120,7 @@ impl Model {
 
     /// A copy to prepare, unless the heap or the stack has no room for making one.
     pub(crate) fn try_clone(&self) -> Result<Self> {
-        self.lowered.graph.check_stack(current_stack())?;
+        self.lowered.graph.check_stack(stack_for(&self.lowered.graph))?;
         Ok(self.derived(self.lowered.try_clone()?))
     }
 

@@ -24,5 +24,5 @@ pub use heap::{TrimOnDrop, trim_heap};
 pub use on_demand::read_on_demand;
 pub use pages::PageSource;
 pub use snapshot::snapshot_of;
-pub use stack::current_stack;
+pub use stack::{current_stack, stack_for};
 pub use text::decode_text;

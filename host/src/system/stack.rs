@@ -4,7 +4,13 @@
 
 use std::{mem::MaybeUninit, ptr};
 
-use pumice_core::Stack;
+use pumice_core::{Stack, graph::Graph};
+
+/// The [`current_stack`], if work on `graph` recurses. Finding the main thread's reads `/proc`.
+pub fn stack_for(graph: &Graph) -> Stack {
+    let is_nested = graph.root.nodes.iter().any(|node| !node.blocks.is_empty());
+    if is_nested { current_stack() } else { Stack::default() }
+}
 
 /// The stack that the caller is on, if that is its thread's own and not a coroutine's.
 pub fn current_stack() -> Stack {

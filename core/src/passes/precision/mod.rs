@@ -71,7 +71,7 @@ pub(crate) fn narrow(
     target: Target,
     interrupt: &Interrupt,
 ) -> Result<()> {
-    super::make_room(graph)?;
+    make_room(graph)?;
     let kept = &Kept::find(graph, &precision.kept)?;
     super::remove_dead_nodes(graph);
     let narrows_values = target.computes_in_half;
@@ -92,10 +92,15 @@ pub(crate) fn narrow(
     try_apply(graph, interrupt, |editor| half_weights::convert(editor, narrows_values))?;
     if narrows_values {
         super::run(graph, target.optimize, interrupt)?;
-        super::make_room(graph)?;
+        make_room(graph)?;
         half_values::narrow(graph, half, kept, interrupt)?;
     }
     Ok(())
+}
+
+/// Narrowing may add several values and nodes for each that there is.
+fn make_room(graph: &Graph) -> Result<()> {
+    graph.check_heap(24)
 }
 
 /// The 16-bit type of the first product that is marked with one.
