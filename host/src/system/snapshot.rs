@@ -94,16 +94,20 @@ impl Storage for Part {
 impl Drop for Part {
     fn drop(&mut self) {
         let (Snapshot { pages, users }, numbers) = (&*self.snapshot, self.page_numbers());
+        let discard = |unused: Range<usize>| {
+            if !unused.is_empty() {
+                // SAFETY: no part has bytes on these pages, and a new one comes only from a live one.
+                unsafe { pages.discard(unused) };
+            }
+        };
         let mut first_unused = numbers.start;
-        for number in numbers.start..=numbers.end {
-            if number == numbers.end || users[number].fetch_sub(1, Ordering::AcqRel) > 1 {
-                if first_unused < number {
-                    // SAFETY: no part has bytes on these pages, and a new one comes only from a live one.
-                    unsafe { pages.discard(first_unused..number) };
-                }
+        for (number, users) in numbers.clone().zip(&users[numbers.clone()]) {
+            if users.fetch_sub(1, Ordering::AcqRel) > 1 {
+                discard(first_unused..number);
                 first_unused = number + 1;
             }
         }
+        discard(first_unused..numbers.end);
     }
 }
 
