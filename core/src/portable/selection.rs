@@ -48,7 +48,7 @@ impl<'a> Ranking<'a> {
     /// Puts `position` in `slot` or as far below it as it belongs.
     fn sink(&self, mut slot: usize, position: usize) {
         let heap = self.call.buffers.workspace;
-        loop {
+        for _ in self.call.steps(0..usize::BITS) {
             let children = (2 * slot + 1..self.length).take(2).map(|at| (at, self.slot(at)));
             match children.reduce(|a, b| if self.precedes(a.1, b.1) { a } else { b }) {
                 Some((child, better)) if self.precedes(better, position) => {
