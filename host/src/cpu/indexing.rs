@@ -44,19 +44,21 @@ impl Kernel for GatherSlices {
         Ok(Job::fallible("gather", move |memory, interrupt| {
             for block in interrupt.each(0..outer, PICK_CYCLES) {
                 let start = position_of(&data, axis, block);
-                for pick in interrupt.each(0..count, PICK_CYCLES) {
-                    let at = position_of(&indices, indices.rank(), pick);
-                    let index = match indices.dtype {
-                        DType::I64 => memory.operands[1].cast::<u64>().get(at) as i64,
-                        _ => i64::from(memory.operands[1].cast::<u32>().get(at) as i32),
-                    };
-                    let found = resolve_index(index, size)?;
-                    let from = start.wrapping_add_signed(found as isize * data.strides[axis]);
-                    let from = memory.operands[0].part(from * data.dtype.size(), bytes);
-                    memory
-                        .output
-                        .part((block * count + pick) * bytes, bytes)
-                        .copy_until(from, interrupt);
+                for picks in interrupt.pieces(0..count, PICK_CYCLES + bytes) {
+                    for pick in picks {
+                        let at = position_of(&indices, indices.rank(), pick);
+                        let index = match indices.dtype {
+                            DType::I64 => memory.operands[1].cast::<u64>().get(at) as i64,
+                            _ => i64::from(memory.operands[1].cast::<u32>().get(at) as i32),
+                        };
+                        let found = resolve_index(index, size)?;
+                        let from = start.wrapping_add_signed(found as isize * data.strides[axis]);
+                        let from = memory.operands[0].part(from * data.dtype.size(), bytes);
+                        memory
+                            .output
+                            .part((block * count + pick) * bytes, bytes)
+                            .copy_until(from, interrupt);
+                    }
                 }
             }
             Ok(())
@@ -172,14 +174,16 @@ impl Addresses {
         for line in interrupt.each(0..self.indices.count() / length, PICK_CYCLES) {
             let [first, origin] =
                 [&self.indices, &self.origins].map(|all| position_of(all, last, line));
-            for at in interrupt.each(0..length, PICK_CYCLES) {
-                let mut address = origin + at * self.origins.strides[last] as usize;
-                for &(distance, size, stride) in &self.coordinates {
-                    let distance = distance + at as isize * self.indices.strides[last];
-                    let index = indices.get(first.wrapping_add_signed(distance)) as i64;
-                    address += resolve_index(index, size)? * stride;
+            for piece in interrupt.pieces(0..length, PICK_CYCLES + 2 * self.block) {
+                for at in piece {
+                    let mut address = origin + at * self.origins.strides[last] as usize;
+                    for &(distance, size, stride) in &self.coordinates {
+                        let distance = distance + at as isize * self.indices.strides[last];
+                        let index = indices.get(first.wrapping_add_signed(distance)) as i64;
+                        address += resolve_index(index, size)? * stride;
+                    }
+                    visit(line * length + at, address);
                 }
-                visit(line * length + at, address);
             }
         }
         Ok(())

@@ -137,7 +137,7 @@ impl Plan {
             let finishing = self.epilogue.start(machine.unit, memory);
             let cycles = machine.multiply_cycles(&[batches, TILE_ROWS, depth, columns]);
             machine.share(interrupt, batches * columns, 16 * LINE, cycles, &|all, interrupt| {
-                for (batch, columns, _) in interrupt.each(periods(all, columns), 100) {
+                for (batch, columns, _) in interrupt.each(periods(all, columns), 100 + columns) {
                     for row in batch * rows..(batch + 1) * rows {
                         let (left, output) = (
                             self.left(memory, row).part(0, depth),

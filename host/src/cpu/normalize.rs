@@ -104,7 +104,8 @@ impl Kernel for Normalize {
     }
 }
 
-/// The sum of the differences from `center`, or of their squares.
+/// The sum of the differences from `center`, or of their squares. As for
+/// [`in_pieces`](super::span::in_pieces), a short row is the caller's to announce.
 #[inline(always)]
 pub fn sum_deviations<S: Simd, const SQUARED: bool>(
     simd: S,
@@ -115,7 +116,7 @@ pub fn sum_deviations<S: Simd, const SQUARED: bool>(
     // Adding up blocks in `f64` keeps the error from growing with the length of the row.
     let (mut total, middle) = (0.0, simd.splat(center));
     for block in pieces(0..row.len(), BLOCK) {
-        if !interrupt.allows(block.len()) {
+        if block.start > 0 && !interrupt.allows(block.len()) {
             break;
         }
         // Taking turns hides the latency of the additions.

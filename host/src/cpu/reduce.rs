@@ -14,7 +14,7 @@ use super::{
     machine::{Machine, position_of},
     normalize::sum_deviations,
     simd::{MAX_LANES, Simd, Vector, vectorized},
-    span::Span,
+    span::{Span, in_pieces},
 };
 
 /// The vectors of outputs that are reduced side by side.
@@ -167,17 +167,22 @@ impl Plan {
         let (length, identity) = (self.terms.shape[outer], simd.splat(self.identity()));
         let is_sum = matches!(self.op, ReduceOp::Sum | ReduceOp::Mean);
         let (mut sum, mut extreme) = (0.0, identity);
-        for run in interrupt.each(0..self.terms.shape[..outer].iter().product(), 16) {
+        for run in interrupt.each(0..self.terms.shape[..outer].iter().product(), 16 + length) {
             let run = input.part(first.wrapping_add(position_of(&self.terms, outer, run)), length);
             if is_sum {
                 sum += f64::from(sum_deviations::<S, false>(simd, run, 0.0, interrupt));
                 continue;
             }
-            for piece in interrupt.pieces(0..length, 1) {
-                for at in piece.step_by(S::LANES) {
-                    extreme = self.combine(extreme, simd.load_or(run, at, identity));
-                }
-            }
+            in_pieces(
+                length,
+                interrupt,
+                #[inline(always)]
+                |piece| {
+                    for at in piece.step_by(S::LANES) {
+                        extreme = self.combine(extreme, simd.load_or(run, at, identity));
+                    }
+                },
+            );
         }
         let has_nan = simd.zero().or_else(extreme.equal(extreme), simd.splat(1.0)).sum() > 0.0;
         match self.op {

@@ -14,7 +14,7 @@ use pumice_core::{
 use super::{
     job::Job,
     machine::{Machine, position_of},
-    span::Span,
+    span::{Span, in_pieces},
 };
 
 /// The two neighbours of a place along one axis, with their weights. `None` reads as zero.
@@ -34,10 +34,16 @@ fn accumulate(
             let weight = row_weight * column_weight;
             let (Some(row), Some(column), true) = (row, column, weight != 0.0) else { continue };
             let pixel = images.part(layout.position(&[owner, 0, row, column]), sums.len());
-            for piece in interrupt.pieces(0..sums.len(), 1) {
-                let (sums, pixel) = (sums.slice(piece.clone()), pixel.slice(piece));
-                (0..sums.len()).for_each(|at| sums.set(at, sums.get(at) + weight * pixel.get(at)));
-            }
+            in_pieces(
+                sums.len(),
+                interrupt,
+                #[inline(always)]
+                |piece| {
+                    let (sums, pixel) = (sums.slice(piece.clone()), pixel.slice(piece));
+                    (0..sums.len())
+                        .for_each(|at| sums.set(at, sums.get(at) + weight * pixel.get(at)));
+                },
+            );
         }
     }
 }
@@ -68,7 +74,7 @@ impl Kernel for Bilinear {
             (grid.shape[0] * each, (channels + 60).saturating_mul(grid.count() / 2));
         Ok(Job::new("grid-sample", move |memory, interrupt| {
             self.machine.share(interrupt, points, 16, cycles, &|points, interrupt| {
-                for point in interrupt.each(points, 64) {
+                for point in interrupt.each(points, 64 + channels) {
                     let x = position_of(&grid, 3, point);
                     let around =
                         [(2, x.wrapping_add_signed(grid.strides[3])), (3, x)].map(|(axis, at)| {
@@ -122,7 +128,7 @@ impl Kernel for RegionMean {
                 ensure!(exists, BadInput, "region {region} is in image {owner} of {batch}");
             }
             self.machine.share(interrupt, count * rows * columns, 1, cycles, &|bins, interrupt| {
-                for bin in interrupt.each(bins, 64) {
+                for bin in interrupt.each(bins, 64 + channels) {
                     let region = bin / (rows * columns);
                     let corners = [0, 1, 2, 3]
                         .map(|at| memory.floats(1).get(regions.position(&[region, at])));
@@ -132,7 +138,8 @@ impl Kernel for RegionMean {
                     let share = ((down.len() * across.len()) as f32).recip();
                     let sums = memory.output.cast().part(bin * channels, channels);
                     sums.fill_until(0.0, interrupt);
-                    for row in interrupt.each(down, 16 * across.len() + 16).flatten() {
+                    for row in interrupt.each(down, (across.len() + 1) * (16 + channels)).flatten()
+                    {
                         for column in across.clone().flatten() {
                             let around = [
                                 row.map(|(at, weight)| (Some(at), weight * share)),

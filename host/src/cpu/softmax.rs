@@ -47,15 +47,19 @@ impl Kernel for Softmax {
         coalesce(&mut rows);
         let job = Job::new("softmax", move |memory, interrupt| {
             self.machine.share(interrupt, count / length, 1, 2 * count, &|part, interrupt| {
-                vectorized!(self.machine.unit, |simd| for row in interrupt.each(part, 64) {
-                    let from =
-                        memory.floats(0).part(position_of(&rows[0], rows[0].rank(), row), length);
-                    let to = memory
-                        .output
-                        .cast()
-                        .part(position_of(&rows[1], rows[1].rank(), row), length);
-                    softmax(simd, from, to, self.log, interrupt);
-                });
+                vectorized!(
+                    self.machine.unit,
+                    |simd| for row in interrupt.each(part, 64 + length) {
+                        let from = memory
+                            .floats(0)
+                            .part(position_of(&rows[0], rows[0].rank(), row), length);
+                        let to = memory
+                            .output
+                            .cast()
+                            .part(position_of(&rows[1], rows[1].rank(), row), length);
+                        softmax(simd, from, to, self.log, interrupt);
+                    }
+                );
             });
         });
         Ok(job.overwriting([0]))

@@ -17,6 +17,21 @@ impl Plain for u32 {}
 impl Plain for u64 {}
 impl Plain for f32 {}
 
+/// Has `work` cover a row of this `length`, in pieces if it is long, until it is interrupted.
+///
+/// A short row is not announced, which would slow it down. So a loop over many rows must announce
+/// their lengths itself.
+#[inline(always)]
+pub fn in_pieces(length: usize, interrupt: &Interrupt, mut work: impl FnMut(Range<usize>)) {
+    const SHORT: usize = 4096;
+    if length <= SHORT {
+        return work(0..length);
+    }
+    for piece in interrupt.pieces(0..length, 4) {
+        work(piece);
+    }
+}
+
 /// Consecutive elements.
 #[derive(Clone, Copy)]
 pub struct Span<'a, T = f32> {
@@ -152,20 +167,21 @@ impl<'a, T: Plain> Span<'a, T> {
         unsafe { std::ptr::copy(source.start.cast::<u8>(), self.start.cast(), bytes) }
     }
 
-    /// As [`Self::fill`], for a span that may be long.
+    /// As [`Self::fill`], [`in_pieces`].
     #[inline(always)]
     pub fn fill_until(self, value: T, interrupt: &Interrupt) {
-        for piece in interrupt.pieces(0..self.length, size_of::<T>()) {
-            self.slice(piece).fill(value);
-        }
+        in_pieces(self.length, interrupt, |piece| self.slice(piece).fill(value));
     }
 
-    /// As [`Self::copy_from`], for spans that may be long and do not overlap.
+    /// As [`Self::copy_from`], [`in_pieces`]. The spans must not overlap.
     #[inline(always)]
     pub fn copy_until(self, source: Span<T>, interrupt: &Interrupt) {
-        for piece in interrupt.pieces(0..self.length, size_of::<T>()) {
-            self.slice(piece.clone()).copy_from(source.slice(piece));
-        }
+        in_pieces(
+            self.length,
+            interrupt,
+            #[inline(always)]
+            |piece| self.slice(piece.clone()).copy_from(source.slice(piece)),
+        );
     }
 
     /// Sets each element to a function of the matching one of `source`.

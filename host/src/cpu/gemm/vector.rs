@@ -29,7 +29,7 @@ pub fn multiply_vector(
 
 #[inline(always)]
 fn dot_rows<S: Simd>(simd: S, vector: Span, matrix: Grid, output: Span, interrupt: &Interrupt) {
-    for row in interrupt.each(0..matrix.rows(), 16) {
+    for row in interrupt.each(0..matrix.rows(), 16 + vector.len()) {
         let mut sums = [simd.zero(); 2];
         simd.sweep_until(
             interrupt,
@@ -50,7 +50,7 @@ fn dot_rows<S: Simd>(simd: S, vector: Span, matrix: Grid, output: Span, interrup
 #[inline(always)]
 fn weigh_rows<S: Simd>(simd: S, weights: Span, matrix: Grid, output: Span, interrupt: &Interrupt) {
     output.fill_until(0.0, interrupt);
-    for rows in interrupt.each(pieces(0..matrix.rows(), 4), 16) {
+    for rows in interrupt.each(pieces(0..matrix.rows(), 4), 16 + output.len()) {
         if rows.len() == 4 {
             let at = rows.start;
             let from = [

@@ -20,7 +20,7 @@ pub use isa::{Isa, Unit};
 
 use pumice_core::Interrupt;
 
-use super::span::{Grid, Span};
+use super::span::{Grid, Span, in_pieces};
 
 /// The most lanes of any vector.
 pub const MAX_LANES: usize = 16;
@@ -167,7 +167,7 @@ pub trait Simd: Copy {
         }
     }
 
-    /// As [`Self::sweep`], for rows that may be long.
+    /// As [`Self::sweep`], [`in_pieces`].
     #[inline(always)]
     fn sweep_until<const N: usize>(
         self,
@@ -177,23 +177,28 @@ pub trait Simd: Copy {
         to: Span,
         mut work: impl FnMut([Self::Vector; N]) -> Self::Vector,
     ) {
-        for piece in interrupt.pieces(0..from[0].len(), 1) {
-            let mut parts = from;
-            for part in &mut parts {
-                *part = part.slice(piece.clone());
-            }
-            #[allow(
-                clippy::redundant_closure,
-                reason = "a call through `&mut` may not be inlined"
-            )]
-            self.sweep(
-                parts,
-                fill,
-                if to.len() > 0 { to.skip(piece.start) } else { to },
-                #[inline(always)]
-                |values| work(values),
-            );
-        }
+        in_pieces(
+            from[0].len(),
+            interrupt,
+            #[inline(always)]
+            |piece| {
+                let mut parts = from;
+                for part in &mut parts {
+                    *part = part.slice(piece.clone());
+                }
+                #[allow(
+                    clippy::redundant_closure,
+                    reason = "a call through `&mut` may not be inlined"
+                )]
+                self.sweep(
+                    parts,
+                    fill,
+                    if to.len() > 0 { to.skip(piece.start) } else { to },
+                    #[inline(always)]
+                    |values| work(values),
+                );
+            },
+        );
     }
 }
 
