@@ -6,7 +6,7 @@ use super::{Op, common::END, item::Item, padding::padded};
 use crate::{
     Result, bail, ensure,
     graph::{Like, Var},
-    primitive::{ReduceOp, Unary},
+    primitive::{Binary, ReduceOp, Unary},
     tensor::DType,
 };
 
@@ -104,8 +104,13 @@ pub fn combined<'g>(masks: impl IntoIterator<Item = Option<Var<'g>>>) -> Option<
 /// The mask decides this and not the scores, so what a padding query holds does not matter, and
 /// kernels keep to the plain softmax that a model may also spell out.
 pub fn zero_fully_masked<'g>(rows: Var<'g>, mask: Option<Var<'g>>) -> Var<'g> {
+    zero_where_at_most(rows, mask, f64::NEG_INFINITY)
+}
+
+/// As [`zero_fully_masked`], for a mask in which any number up to `bound` hides a key.
+fn zero_where_at_most<'g>(rows: Var<'g>, mask: Option<Var<'g>>, bound: f64) -> Var<'g> {
     let Some(mask) = mask else { return rows };
-    let is_hidden = mask.reduce(ReduceOp::Max, [-1], true).equals(f32::NEG_INFINITY);
+    let is_hidden = mask.reduce(ReduceOp::Max, [-1], true).binary(Binary::LessOrEqual, bound);
     (!is_hidden).select(rows, 0)
 }
 
@@ -150,6 +155,8 @@ pub fn attention(op: Op) -> Result<Vec<Var>> {
     let mask = combined([given, causal, padding]);
     // A causal mask alone leaves each query its first key.
     let hiding = mask.filter(|_| given.or(padding).is_some());
+    // Exporters hide a key with the lowest number as often as with -∞. ONNX Runtime takes both so.
+    let zero_hidden = |rows| zero_where_at_most(rows, hiding, dtype.range().0.to_f64());
 
     let scores = heads.scores(op.maybe_float("scale")?);
     let cap = op.float("softcap", 0.0)?;
@@ -158,10 +165,10 @@ pub fn attention(op: Op) -> Result<Vec<Var>> {
     let precision = op.dtype("softmax_precision")?.unwrap_or(dtype);
     ensure!(precision.is_float(), InvalidModel, "`softmax_precision` is {precision}");
     let weights = masked.cast(precision).softmax(-1).cast(dtype);
-    let y = zero_fully_masked(heads.mix(weights), hiding);
+    let y = zero_hidden(heads.mix(weights));
     let shown = match op.int("qk_matmul_output_mode", 0)? {
         mode @ 0..=2 => heads.ungrouped([scores, capped, masked][mode as usize]),
-        3 => zero_fully_masked(heads.ungrouped(weights), hiding),
+        3 => zero_hidden(heads.ungrouped(weights)),
         mode => bail!(Unsupported, "`qk_matmul_output_mode` is {mode}, which is not from 0 to 3"),
     };
     let y = if is_packed { y.join_heads() } else { y };
@@ -184,7 +191,9 @@ pub fn flex_attention(op: Op) -> Result<Var> {
         }
     };
     let scores = modified("score_mod", heads.scores(op.maybe_float("scale")?).cast(precision))?;
-    Ok(heads.mix(modified("prob_mod", scores.softmax(-1))?).cast(heads.values.dtype()))
+    let weights =
+        zero_fully_masked(scores.softmax(-1), op.attribute("score_mod").and(Some(scores)));
+    Ok(heads.mix(modified("prob_mod", weights)?).cast(heads.values.dtype()))
 }
 
 /// A `mask` over `length` keys, which hides those beyond its end.

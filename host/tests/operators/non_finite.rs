@@ -20,7 +20,7 @@ fn check(nodes: &[Node], inputs: &[(&str, &Tensor)], expected: &[(&str, &[f32])]
     let mut graph = Graph::new(nodes.to_vec());
     graph = inputs.iter().fold(graph, |graph, (name, x)| graph.input(name, x.dtype(), x.shape()));
     graph = expected.iter().fold(graph, |graph, (name, _)| graph.output(name));
-    let opsets = vec![("", 24), ("com.microsoft", 1)];
+    let opsets = vec![("", 24), ("com.microsoft", 1), ("ai.onnx.preview", 1)];
     let bytes = write_model(&onnx::Model { opsets, ..onnx::Model::new(24, graph) });
     for device in [DeviceChoice::Portable, DeviceChoice::Cpu] {
         let runtime = Runtime::new(&Options::new().device(device)).unwrap();
@@ -111,7 +111,21 @@ fn a_fully_masked_row_of_attention_is_zero() {
     check(attention(), flags(3, &[false, false, false, true, true, false]));
     check(attention().with("softcap", 2.0), flags(2, &[false, false, true, true]));
     check(attention(), floats(&[2, 3], &[-INFINITY, -INFINITY, -INFINITY, 5.0, 5.0, -INFINITY]));
+    check(attention(), floats(&[2, 3], &[f32::MIN, -INFINITY, f32::MIN, 5.0, 5.0, f32::MIN]));
     check(attention().with("is_causal", 1), flags(3, &[false, true, true, true, true, true]));
+}
+
+#[test]
+fn a_row_that_flexible_attention_hides_is_zero() {
+    let hide = Graph::new([Node::new("Add", &["scores", "mask"], &["hidden"])])
+        .input("scores", pumice::DType::F32, &[1, 1, 2, 2])
+        .output("hidden");
+    let node = Node::new("FlexAttention", &["x", "x", "v"], &["y"])
+        .with("score_mod", onnx::Attribute::Graph(hide));
+    let (x, v) = (ones(&[1, 1, 2, 1]), floats(&[1, 1, 2, 1], &[2.0, 4.0]));
+    let mask = floats(&[2, 1], &[-INFINITY, 0.0]);
+    let inputs = [("x", &x), ("v", &v), ("mask", &mask)];
+    check(&[Node { domain: "ai.onnx.preview", ..node }], &inputs, &[("y", &[0.0, 3.0])]);
 }
 
 #[test]
