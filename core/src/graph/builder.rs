@@ -56,6 +56,8 @@ pub(super) struct State {
     headroom: Headroom,
     folds: bool,
     pub widens_halves: bool,
+    /// For each half that the model made by a cast, the `f32` that it came from.
+    pub originals: HashMap<Value, Value>,
     limits: Limits,
     folding: Allowance,
 }
@@ -113,6 +115,7 @@ impl<'a> Builder<'a> {
             headroom: Headroom::default(),
             folds: true,
             widens_halves: false,
+            originals: HashMap::new(),
             limits: *limits,
             folding: Allowance::new(limits.folded_size),
         };

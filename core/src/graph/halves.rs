@@ -1,8 +1,8 @@
 //! The rule for a model's `f16` and `bf16`: what it computes in them is held as `f32`.
 //!
 //! No step of a formula can then overflow, or round to nothing, on its way to a result that fits,
-//! whatever comes to be fused. A value is rounded only where the model can see its bits: at a cast,
-//! and where it leaves a graph or a subgraph.
+//! whatever comes to be fused. A value is rounded only where the model can see its bits: where it
+//! leaves a graph or a subgraph, and after a cast, unless arithmetic takes it at once.
 
 use alloc::vec::Vec;
 
@@ -16,6 +16,25 @@ impl Var<'_> {
     /// With the elements that its type can hold, and stored as that type.
     pub(crate) fn rounded(self) -> Self {
         self.converted(self.dtype())
+    }
+
+    /// The model's own cast to `dtype`. As in ONNX Runtime, arithmetic on an `f32` that was cast to a
+    /// half reads the original, so a mask of -3.4e38 stays finite.
+    pub(crate) fn explicitly_cast(self, dtype: DType) -> Self {
+        if matches!(dtype, DType::F32 | DType::F64) {
+            return self.cast(dtype);
+        }
+        let cast = self.rounded().converted(dtype);
+        if self.dtype() == DType::F32 && dtype.is_half() && cast.constant().is_none() {
+            self.builder.state().originals.insert(cast.value, self.value);
+        }
+        cast
+    }
+
+    /// This half as arithmetic reads it.
+    fn unrounded(self) -> Self {
+        let original = self.builder.state().originals.get(&self.value).copied();
+        original.map_or_else(|| self.converted(DType::F32), |value| self.builder.var(value))
     }
 
     /// Whether a product can take it as it is stored, which saves the memory of a wider copy.
@@ -48,7 +67,7 @@ impl Builder<'_> {
             Primitive::MatMul | Primitive::Conv(_) if at == 1 && x.is_weights(&primitive) => x,
             Primitive::Shape => x,
             _ if only_moves || !x.dtype().is_half() => x,
-            _ => x.converted(DType::F32),
+            _ => x.unrounded(),
         };
         let held: Vec<_> = inputs.iter().enumerate().map(held).collect();
         let first = inputs[0].dtype();

@@ -36,8 +36,7 @@ fn convert<'g>(op: &Op<'g>, to: DType) -> Result<Var<'g>> {
         _ if x.dtype() == to => x,
         DType::F8E8M0 => power_of_two(op, real(x), saturate)?,
         _ if saturate && to.is_float() && to.bits() == 8 => saturated(real(x), to),
-        DType::F32 | DType::F64 => x.cast(to),
-        _ => x.rounded().converted(to),
+        _ => x.explicitly_cast(to),
     })
 }
 
