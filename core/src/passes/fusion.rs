@@ -45,8 +45,9 @@ fn next_merge(editor: &Editor, map: &Node) -> Option<(usize, Node)> {
     })
 }
 
-/// Whether `input` comes from integer sums, and has not been stored as bytes since, while a later
-/// product will take `map`. The earlier one then finishes it, and may write bytes, not floats.
+/// Whether `input` comes from the sums of narrow weights, and has not been stored as bytes since,
+/// while a later product will take `map`. The earlier one then scales and finishes its own sums, and
+/// may write bytes, not floats.
 fn belongs_to_earlier_product(editor: &Editor, map: &Node, input: Value) -> bool {
     let sources = |value: Value| {
         let source = |&value: &Value| {
@@ -57,8 +58,9 @@ fn belongs_to_earlier_product(editor: &Editor, map: &Node, input: Value) -> bool
         core::iter::successors(Some(value), source).take(Expr::MAX_TERMS)
     };
     let product = |value| {
-        let sums = sources(value).last().filter(|&sums| anchor(editor, sums).is_some())?;
-        editor.position(sums).filter(|_| editor.fact(sums).dtype == DType::I32)
+        let sums = sources(value).last()?;
+        let weights = *anchor(editor, sums)?.inputs.get(1)?;
+        editor.position(sums).filter(|_| editor.fact(weights).dtype != editor.fact(sums).dtype)
     };
     let is_byte = |value| matches!(editor.fact(value).dtype, DType::U8 | DType::I8);
     product(input).is_some_and(|own| map.inputs.iter().any(|&other| product(other) > Some(own)))

@@ -90,7 +90,7 @@ pub enum Primitive {
     },
     /// `softmax(scale · q kᵀ + mask) v` for `q: […, m, d]`, `k: […, n, d]`, `v: […, n, e]` and an
     /// optional `mask` that broadcasts to `[…, m, n]`. The leading axes of all four broadcast,
-    /// and so does a single query against the mask's rows.
+    /// and so does a single query against the mask's rows. The mask of 16-bit floats may be `f32`.
     Attention {
         /// Multiplies the scores before the mask is added.
         scale: f32,

@@ -72,6 +72,34 @@ fn a_residual_and_its_squares_may_pass_the_range_between_two_products() {
 }
 
 #[test]
+fn a_product_may_take_the_mean_of_squares_that_pass_the_range() {
+    let nodes = [
+        Node::new("Mul", &["x", "x"], &["squares"]),
+        Node::new("MatMul", &["squares", "shares"], &["mean"]),
+        Node::new("Sqrt", &["mean"], &["spread"]),
+        Node::new("Div", &["x", "spread"], &["y"]),
+    ];
+    let shares = [1.0 / WIDTH as f32; WIDTH * WIDTH];
+    check_both_forms(&matrix(1, |_, _| 2000.0), |dtype| {
+        Graph::new(nodes.clone()).initializer("shares", square(dtype, &shares))
+    });
+}
+
+#[test]
+fn a_sum_of_squares_may_pass_the_range_after_an_operator_that_a_converter_left_in_f32() {
+    check_both_forms(&matrix(1, |_, _| 2000.0), |_| {
+        let nodes = [
+            Node::new("Cast", &["x"], &["wide"]).with("to", 1),
+            Node::new("ReduceSumSquare", &["wide"], &["wide_sum"]),
+            Node::new("CastLike", &["wide_sum", "x"], &["sum"]),
+            Node::new("Sqrt", &["sum"], &["length"]),
+            Node::new("Div", &["x", "length"], &["y"]),
+        ];
+        Graph::new(nodes)
+    });
+}
+
+#[test]
 fn products_may_pass_the_range_and_cancel() {
     let x = matrix(1, |_, _| 1.0).into_iter().enumerate();
     let x: Vec<f32> = x.map(|(at, x)| if at % WIDTH < 16 { 1024.0 } else { x }).collect();
@@ -108,6 +136,27 @@ fn a_cast_to_f16_rounds_and_overflows_as_it_says() {
         let x = tensor(DType::F32, &[2], &[2049.0, 1e5]);
         assert_eq!(answer(Graph::new(nodes.clone()), &x, &device, false), [2048.0, f64::INFINITY]);
     }
+}
+
+#[test]
+fn a_mask_far_below_the_range_absorbs_the_scores_as_it_does_in_f32() {
+    let hidden = |row: usize, column: usize| if row == 0 || column > row { f32::MIN } else { 0.0 };
+    let mask: Vec<f32> = (0..WIDTH * WIDTH).map(|at| hidden(at / WIDTH, at % WIDTH)).collect();
+    check_both_forms(&matrix(1, |_, _| 1.0), |dtype| {
+        let nodes = [
+            // Not a constant, which the cast would round at once.
+            Node::new("Cast", &["x"], &["wide"]).with("to", 1),
+            Node::new("Add", &["wide", "lowest"], &["wide_mask"]),
+            Node::new("CastLike", &["wide_mask", "x"], &["mask"]),
+            Node::new("MatMul", &["x", "x"], &["scores"]),
+            Node::new("Add", &["scores", "mask"], &["masked"]),
+            Node::new("Softmax", &["masked"], &["weights"]),
+            Node::new("MatMul", &["weights", "values"], &["y"]),
+        ];
+        Graph::new(nodes)
+            .initializer("lowest", square(DType::F32, &mask))
+            .initializer("values", square(dtype, &matrix(2, |_, _| 1.0)))
+    });
 }
 
 #[test]

@@ -18,7 +18,7 @@ use crate::{
 
 /// The fewest elements of a constant that make it a table of weights.
 const TABLE: usize = 1 << 12;
-/// The operand of attention that is added to the scores.
+/// The operand of attention that is added to the scores. It stays in `f32`, as they do.
 const MASK: usize = 3;
 
 /// Narrows the products that are marked with `half`.
@@ -41,8 +41,28 @@ pub(super) fn narrow(
         casts: HashMap::new(),
         nodes: Vec::new(),
     };
+    spare_powers(&mut graph.root, &mut HashSet::new());
     narrower.survey(&mut graph.root)?;
     narrower.block(&mut graph.root)
+}
+
+/// Unmarks the products of powers, which overflow for ordinary numbers: 256² is past `f16`.
+fn spare_powers(block: &mut Block, powers: &mut HashSet<Value>) {
+    for node in &mut block.nodes {
+        node.blocks.iter_mut().for_each(|inner| spare_powers(inner, powers));
+        let reads_power = node.inputs[..own_operands(node)].iter().any(|x| powers.contains(x));
+        node.half = node.half.filter(|_| !reads_power);
+        let last = match &node.primitive {
+            Primitive::Map(expr) => expr.terms().last(),
+            _ => node.epilogue.as_ref().and_then(|expr| expr.terms().last()),
+        };
+        let is_power = match last {
+            Some((_, Term::Unary(Unary::Exp, _) | Term::Binary(Binary::Pow, ..))) => true,
+            Some((_, Term::Binary(Binary::Mul, a, b))) => a == b,
+            _ => reads_power && picks(&node.primitive),
+        };
+        powers.extend(is_power.then_some(node.outputs[0]));
+    }
 }
 
 /// How a value's elements are read, directly or after they have been moved.
@@ -95,7 +115,7 @@ impl Narrower<'_> {
             for (at, input) in node.inputs.iter().enumerate() {
                 let readers = &mut self.readers[input.index()];
                 match at < own {
-                    true if node.half.is_some() && at != MASK => readers.whole = true,
+                    true if node.half.is_some() && !is_mask(node, at) => readers.whole = true,
                     true if is_passed_on && keeps_all && later.whole => readers.whole = true,
                     true if is_passed_on => readers.part = true,
                     _ => readers.wide = true,
@@ -165,7 +185,7 @@ impl Narrower<'_> {
         let (own, is_narrow) = (own_operands(node), self.takes_half(node, is_wanted)?);
         let dtype = if is_narrow { self.half } else { DType::F32 };
         for at in (0..own).chain(node.operands().len()..node.inputs.len()) {
-            let wanted = if at < own { dtype } else { DType::F32 };
+            let wanted = if at < own && !is_mask(node, at) { dtype } else { DType::F32 };
             node.inputs[at] = self.stored_as(node.inputs[at], wanted, &node.origin)?;
         }
         let has_sums = node.half.is_some() && node.primitive.epilogue_start().is_some();
@@ -237,7 +257,7 @@ impl Narrower<'_> {
         Ok(expr)
     }
 
-    /// `value` as `dtype`, if it was `f32`. Narrowing keeps a finite number finite, as a mask needs.
+    /// `value` as `dtype`, if it was `f32`.
     fn stored_as(&mut self, value: Value, dtype: DType, origin: &Arc<str>) -> Result<Value> {
         let Fact { dtype: from, dims, .. } = self.values[value].clone();
         if !self.was_f32(value) || from == dtype {
@@ -247,8 +267,7 @@ impl Narrower<'_> {
             return Ok(known);
         }
         let mut expr = Expr::identity(from);
-        let last = if from == DType::F32 { clamp_if_finite(&mut expr, dtype) } else { 0 };
-        expr.push(dtype, Term::Cast(last));
+        expr.push(dtype, Term::Cast(0));
         let cast = self.add(Fact::new(dtype, dims));
         self.nodes.push(Node::new(Primitive::Map(expr), vec![value], vec![cast], origin.clone()));
         self.casts.insert(value, cast);
@@ -284,6 +303,10 @@ impl Narrower<'_> {
     }
 }
 
+fn is_mask(node: &Node, operand: usize) -> bool {
+    operand == MASK && matches!(node.primitive, Primitive::Attention { .. })
+}
+
 /// How many of a node's inputs are its primitive's operands.
 fn own_operands(node: &Node) -> usize {
     node.primitive.epilogue_start().unwrap_or(node.operands().len())
@@ -298,16 +321,4 @@ fn picks(primitive: &Primitive) -> bool {
 /// Whether `expr` might have no room to convert each of the node's inputs.
 fn is_crowded(node: &Node, expr: Option<&Expr>) -> bool {
     expr.is_some_and(|expr| expr.terms().len() + node.inputs.len() >= Expr::MAX_TERMS)
-}
-
-/// Adds the terms that hold a finite `f32` in term 0 within the range of `dtype`, and gives the last.
-fn clamp_if_finite(expr: &mut Expr, dtype: DType) -> usize {
-    let (lowest, highest) = dtype.range();
-    let [lowest, highest, infinity] = [lowest, highest, f32::INFINITY.into()]
-        .map(|number| expr.push(DType::F32, Term::Constant(DType::F32.encode(number))));
-    let raised = expr.push(DType::F32, Term::Binary(Binary::Max, 0, lowest));
-    let clamped = expr.push(DType::F32, Term::Binary(Binary::Min, raised, highest));
-    let magnitude = expr.push(DType::F32, Term::Unary(Unary::Abs, 0));
-    let is_finite = expr.push(DType::Bool, Term::Binary(Binary::Less, magnitude, infinity));
-    expr.push(DType::F32, Term::Select(is_finite, clamped, 0))
 }

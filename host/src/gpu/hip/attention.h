@@ -1,9 +1,9 @@
 // What the attention kernels are given, and the softmax that they keep up as keys go by.
 
-template <class Element> struct AttentionArguments {
+template <class Element, class Mask> struct AttentionArguments {
     using Real = Wide<Element>;
     enum { QUERIES, KEYS, VALUES, MASK, OUTPUT };
-    // The mask is null if there is none.
+    // The mask is null if there is none. Its elements are of the type Mask.
     Element* starts[5];
     struct { int row, column; } strides[5];
     int query_count, key_count, depth, value_depth;
@@ -20,7 +20,8 @@ template <class Element> struct AttentionArguments {
     // The mask's element. It has no branch, so that many can be on their way at once.
     DEVICE Real masking(const Offsets<5>& head, int query, int key) const {
         const int row = smaller(query, query_count - 1), column = smaller(key, key_count - 1);
-        return wide(starts[MASK][head.of[MASK] + row * strides[MASK].row + column * strides[MASK].column]);
+        const Mask* const mask = reinterpret_cast<const Mask*>(starts[MASK]);
+        return wide(mask[head.of[MASK] + row * strides[MASK].row + column * strides[MASK].column]);
     }
 
     // What is added to a scaled score. Keys past the end get no weight.

@@ -1,9 +1,9 @@
 // Attention of any depth, a block to a query and COLUMNS of its output. Also the faster kernel for
 // the single query of a decoder's step.
 //
-// Given: the type Element.
+// Given: the types Element and Mask.
 
-using Arguments = AttentionArguments<Element>;
+using Arguments = AttentionArguments<Element, Mask>;
 using Real = Wide<Element>;
 
 // Four threads share the score of each key, and LANES threads share each row of values.

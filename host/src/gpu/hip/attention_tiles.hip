@@ -1,9 +1,9 @@
 // Attention whose scores never reach memory. A block takes a tile of queries through the keys, a
 // tile at a time; LANES threads share four queries.
 //
-// Given: the type Element, and DEPTH: 32, 64 or 128, and at least that of the keys and the values.
+// Given: the types Element and Mask, and DEPTH: 32, 64 or 128, and at least that of the keys and the values.
 
-using Arguments = AttentionArguments<Element>;
+using Arguments = AttentionArguments<Element, Mask>;
 
 constexpr int THREADS = 128, TILE_QUERIES = 32, TILE_KEYS = DEPTH > 64 ? 32 : 64;
 constexpr int LANES = 16, THREAD_KEYS = TILE_KEYS / LANES, THREAD_COLUMNS = DEPTH / LANES;

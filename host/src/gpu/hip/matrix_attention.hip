@@ -2,9 +2,9 @@
 // the keys, a tile at a time, and each wave has 16 of the queries. Scores, the softmax and the sums
 // are f32; the weights are rounded to be multiplied with the values.
 //
-// Given: the type Element, and DEPTH: 32, 64 or 128, and at least that of the keys and the values.
+// Given: the types Element and Mask, and DEPTH: 32, 64 or 128, and at least that of the keys and the values.
 
-using Arguments = AttentionArguments<Element>;
+using Arguments = AttentionArguments<Element, Mask>;
 
 constexpr int TILE_QUERIES = 64, TILE_KEYS = DEPTH > 64 ? 32 : 64, THREADS = TILE_QUERIES / 16 * WAVE_SIZE;
 

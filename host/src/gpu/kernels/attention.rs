@@ -31,13 +31,13 @@ struct Tiles {
 }
 
 impl Tiles {
-    fn new(shop: &mut Workshop, dtype: DType, depth: usize) -> Self {
+    fn new(shop: &mut Workshop, step: &Step, depth: usize) -> Self {
         // Mixed arithmetic is no faster than the plain kernel's.
         let (file, queries, threads) = match shop.matrix_unit {
             None | Some(MatrixUnit::Mixed) => (File::ATTENTION_TILES, 32, 128),
             _ => (File::MATRIX_ATTENTION, 64, 4 * shop.typical.wave_size),
         };
-        let recipe = Recipe::new(file).number("DEPTH", depth).element("Element", dtype);
+        let recipe = recipe(file, step).number("DEPTH", depth);
         Self { variant: shop.library.variant(recipe), queries, threads }
     }
 }
@@ -53,21 +53,28 @@ struct Attention {
     scale: f32,
 }
 
+fn recipe(file: File, step: &Step) -> Recipe {
+    let (queries, mask) = (step.inputs[0], step.inputs.get(3));
+    Recipe::new(file)
+        .element("Element", queries.dtype)
+        .element("Mask", mask.unwrap_or(&queries).dtype)
+}
+
 pub fn prepare(shop: &mut Workshop, step: &Step, scale: f32) -> Prepared {
     let (queries, dtype) = (step.inputs[0], step.inputs[0].dtype);
-    if !dtype.is_float() || step.inputs.iter().any(|input| input.dtype != dtype) {
+    if !dtype.is_float() || step.inputs[..3].iter().any(|input| input.dtype != dtype) {
         return None;
     }
     let depths = queries.size(-1).or(step.inputs[1].size(-1)).zip(step.inputs[2].size(-1));
     let holds = |depth: &usize| depths.is_some_and(|(keys, values)| keys.max(values) <= *depth);
     let depth = TILE_DEPTHS.into_iter().find(holds).filter(|_| dtype != DType::F64);
-    let rows = Recipe::new(File::ATTENTION_ROWS).element("Element", dtype);
+    let rows = recipe(File::ATTENTION_ROWS, step);
     let variants = match (depth, step.outputs[0].size(-2)) {
         (Some(depth), Some(LEAST_TILED_QUERIES..)) => {
-            Variants::Tiles(Tiles::new(shop, dtype, depth))
+            Variants::Tiles(Tiles::new(shop, step, depth))
         }
         (Some(depth), None) => Variants::Both {
-            tiles: Tiles::new(shop, dtype, depth),
+            tiles: Tiles::new(shop, step, depth),
             rows: shop.library.variant(rows),
         },
         _ => Variants::Rows(shop.library.variant(rows)),
