@@ -56,7 +56,7 @@ pub(super) struct State {
     headroom: Headroom,
     folds: bool,
     pub widens_halves: bool,
-    /// For each half that the model made by a cast, the `f32` that it came from.
+    /// For each half that the model made by a cast, what it came from, as `f32`.
     pub originals: HashMap<Value, Value>,
     limits: Limits,
     folding: Allowance,

@@ -18,15 +18,16 @@ impl Var<'_> {
         self.converted(self.dtype())
     }
 
-    /// The model's own cast to `dtype`. As in ONNX Runtime, arithmetic on an `f32` that was cast to a
+    /// The model's own cast to `dtype`. As in ONNX Runtime, arithmetic on a number that was cast to a
     /// half reads the original, so a mask of -3.4e38 stays finite.
     pub(crate) fn explicitly_cast(self, dtype: DType) -> Self {
         if matches!(dtype, DType::F32 | DType::F64) {
             return self.cast(dtype);
         }
         let cast = self.rounded().converted(dtype);
-        if self.dtype() == DType::F32 && dtype.is_half() && cast.constant().is_none() {
-            self.builder.state().originals.insert(cast.value, self.value);
+        if dtype.is_half() && !self.dtype().is_half() && cast.constant().is_none() {
+            let original = self.converted(DType::F32);
+            self.builder.state().originals.insert(cast.value, original.value);
         }
         cast
     }

@@ -139,6 +139,18 @@ fn a_cast_to_f16_rounds_and_overflows_as_it_says() {
 }
 
 #[test]
+fn arithmetic_reads_a_count_that_was_cast_to_f16_whole() {
+    let nodes = [
+        Node::new("Cast", &["x"], &["count"]).with("to", 10),
+        Node::new("Sqrt", &["count"], &["y"]),
+    ];
+    for device in devices() {
+        let x = Tensor::scalar(DType::I64, 90_000);
+        assert_eq!(answer(Graph::new(nodes.clone()), &x, &device, false), [300.0]);
+    }
+}
+
+#[test]
 fn a_mask_far_below_the_range_absorbs_the_scores_as_it_does_in_f32() {
     let hidden = |row: usize, column: usize| if row == 0 || column > row { f32::MIN } else { 0.0 };
     let mask: Vec<f32> = (0..WIDTH * WIDTH).map(|at| hidden(at / WIDTH, at % WIDTH)).collect();
