@@ -135,6 +135,7 @@ impl<'a> Builder<'a> {
     }
 
     /// A constant.
+    #[inline(never)]
     pub fn constant(&self, tensor: Tensor) -> Var<'_> {
         match self.make_room(0) {
             Ok(()) => self.var(self.state().constant(tensor)),
@@ -171,6 +172,7 @@ impl<'a> Builder<'a> {
     }
 
     /// The outputs of `primitive` on `inputs` as those are stored, with this [`Node::half`].
+    #[inline(never)]
     pub(super) fn add(
         &self,
         primitive: Primitive,
@@ -196,6 +198,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Joins tensors of one type along `axis`.
+    #[inline(never)]
     pub fn concat<'g>(&'g self, parts: &[Var<'g>], axis: i64) -> Var<'g> {
         match parts {
             [] => self.misused(error!(InvalidModel, "there is nothing to join")),

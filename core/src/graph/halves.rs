@@ -14,6 +14,7 @@ use crate::{
 
 impl Var<'_> {
     /// With the elements that its type can hold, and stored as that type.
+    #[inline(never)]
     pub(crate) fn rounded(self) -> Self {
         self.converted(self.dtype())
     }
@@ -52,11 +53,13 @@ impl Builder<'_> {
     }
 
     /// Whether a computed value of `dtype` is held as `f32`.
+    #[inline(never)]
     pub(super) fn widens(&self, dtype: DType) -> bool {
         dtype.is_half() && self.state().widens_halves
     }
 
     /// [`Self::apply_many`] for `inputs` among which are halves.
+    #[inline(never)]
     pub(super) fn apply_to_halves<'g>(
         &'g self,
         primitive: Primitive,

@@ -66,6 +66,7 @@ impl<'g> Var<'g> {
     }
 
     /// All that is known of it.
+    #[inline(never)]
     pub fn fact(self) -> Fact {
         self.builder.state().values[self.value].clone()
     }
@@ -94,11 +95,13 @@ impl<'g> Var<'g> {
     }
 
     /// The elements, if all are known.
+    #[inline(never)]
     pub fn constant(self) -> Option<Tensor> {
         self.builder.state().values[self.value].constant().cloned()
     }
 
     /// The only element, if this is a constant with one.
+    #[inline(never)]
     pub fn item(self) -> Option<Scalar> {
         self.constant()?.item()
     }
@@ -119,6 +122,7 @@ impl<'g> Var<'g> {
     }
 
     /// Records a misuse unless `other` has the same type.
+    #[inline(never)]
     pub fn expect_same_type(self, other: Self) {
         let (expected, found) = (self.dtype(), other.dtype());
         if expected != found {
@@ -155,6 +159,7 @@ impl<'g> Var<'g> {
     }
 
     /// As [`Self::cast`], and stored as `dtype` even if that is a 16-bit float.
+    #[inline(never)]
     pub(crate) fn converted(self, dtype: DType) -> Self {
         let stored = self.builder.var(self.value);
         if dtype == stored.dtype() {
@@ -166,11 +171,13 @@ impl<'g> Var<'g> {
     }
 
     /// A function of each element.
+    #[inline(never)]
     pub fn unary(self, op: Unary) -> Self {
         Self::map(&[self], self.dtype(), Term::Unary(op, 0))
     }
 
     /// A function of each pair of elements.
+    #[inline(never)]
     pub fn binary(self, op: Binary, other: impl Like<'g>) -> Self {
         let other = other.like(self);
         self.expect_same_type(other);
@@ -178,6 +185,7 @@ impl<'g> Var<'g> {
     }
 
     /// `then` where this is true, and `otherwise` elsewhere.
+    #[inline(never)]
     pub fn select(self, then: Self, otherwise: impl Like<'g>) -> Self {
         let otherwise = otherwise.like(then);
         then.expect_same_type(otherwise);
@@ -269,6 +277,7 @@ impl<'g> Var<'g> {
     }
 
     /// `0, 1, …` up to this number, which has one element, as an `i64` vector.
+    #[inline(never)]
     pub fn iota(self) -> Self {
         self.cast(DType::I64).apply(Primitive::Iota, &[])
     }
@@ -301,6 +310,7 @@ impl<'g> Var<'g> {
     }
 
     /// Broadcast against `shape`.
+    #[inline(never)]
     pub fn expand(self, shape: impl Like<'g>) -> Self {
         self.view(View::Expand, &[shape.like(self)])
     }
@@ -320,6 +330,7 @@ impl<'g> Var<'g> {
     }
 
     /// The part of `axis` from `start` up to `end`, which are vectors of one element and are clamped.
+    #[inline(never)]
     pub fn narrow(self, axis: i64, start: impl Like<'g>, end: impl Like<'g>) -> Self {
         self.view(
             View::Slice,
@@ -343,6 +354,7 @@ impl<'g> Var<'g> {
     }
 
     /// The same tensor, known from here on to have this rank; a run fails if it does not.
+    #[inline(never)]
     pub fn of_rank(self, rank: usize) -> Self {
         self.view(View::OfRank(rank), &[])
     }
@@ -365,6 +377,7 @@ impl<'g> Var<'g> {
 /// Reductions and products.
 impl<'g> Var<'g> {
     /// Reduces the listed axes, which stay with size 1 if `keep_axes`.
+    #[inline(never)]
     pub fn reduce(self, op: ReduceOp, axes: impl Like<'g>, keep_axes: bool) -> Self {
         self.apply(Primitive::Reduce { op, keep_axes }, &[axes.like(self)])
     }
@@ -391,6 +404,7 @@ impl<'g> Var<'g> {
     }
 
     /// The matrix product; both have at least two axes.
+    #[inline(never)]
     pub fn matmul(self, other: Self) -> Self {
         if ![self, other].iter().all(|x| matches!(x.dtype(), DType::I8 | DType::U8)) {
             self.expect_same_type(other);

@@ -13,6 +13,7 @@ pub(super) const END: i64 = i64::MAX;
 
 impl<'g> Var<'g> {
     /// In `f32` if it is a narrower float, so that it can meet floats of other types.
+    #[inline(never)]
     pub(super) fn widened(self) -> Self {
         let dtype = self.dtype();
         if dtype.is_float() && dtype.bits() < 32 { self.cast(DType::F32) } else { self }
@@ -28,16 +29,19 @@ impl<'g> Var<'g> {
     }
 
     /// Plus `bias`, if there is one.
+    #[inline(never)]
     pub(super) fn biased(self, bias: Option<Self>) -> Self {
         bias.map_or(self, |bias| self + bias)
     }
 
     /// The sizes of the axes from `start` up to `end`, as an `i64` vector.
+    #[inline(never)]
     pub(super) fn dims(self, start: i64, end: i64) -> Self {
         self.shape().narrow(0, [start], [end])
     }
 
     /// The product of this vector of sizes, as a vector of one element.
+    #[inline(never)]
     pub(super) fn product(self) -> Self {
         match self.size(0).filter(|&count| count <= MAX_RANK) {
             // Inference follows sizes through multiplications, and not through a reduction.
@@ -49,6 +53,7 @@ impl<'g> Var<'g> {
     }
 
     /// The same elements under the shape that `parts` make when joined.
+    #[inline(never)]
     pub(super) fn reshape_to(self, parts: &[Self]) -> Self {
         self.reshape(self.builder().concat(parts, 0))
     }

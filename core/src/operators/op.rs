@@ -25,6 +25,7 @@ pub(super) struct Op<'g> {
 
 /// Inputs and outputs.
 impl<'g> Op<'g> {
+    #[inline(never)]
     pub fn optional(&self, at: usize) -> Option<Var<'g>> {
         self.maybe_item(at)?.tensor().ok()
     }
@@ -34,6 +35,7 @@ impl<'g> Op<'g> {
         self.optional(at).filter(|input| (input.rank(), input.size(0)) != (Some(1), Some(0)))
     }
 
+    #[inline(never)]
     pub fn maybe_item(&self, at: usize) -> Option<Item<'g>> {
         self.inputs.get(at)?.clone()
     }
@@ -75,6 +77,7 @@ impl<'g> Op<'g> {
     }
 
     /// An input of sizes or axes as an `i64` vector. Exporters also give a lone number as a scalar.
+    #[inline(never)]
     pub fn list(&self, at: usize) -> Result<Var<'g>> {
         let list = self.indices(at)?.cast(DType::I64);
         Ok(if list.rank() == Some(1) { list } else { list.reshape([-1]) })
@@ -101,6 +104,7 @@ impl<'g> Op<'g> {
 
 /// Attributes.
 impl<'g> Op<'g> {
+    #[inline(never)]
     pub fn attribute(&self, name: &str) -> Option<&'g Attribute<'g>> {
         let at = self.node.attributes.iter().position(|(key, _)| *key == name)?;
         self.reads.note(at);
