@@ -6,7 +6,7 @@ use crate::{
     Interrupt,
     device::Buffers,
     memory::Buffer,
-    primitive::{Expr, Term},
+    primitive::Expr,
     tensor::{DType, Layout, Scalar, try_for_each_index},
 };
 
@@ -66,9 +66,9 @@ impl<'a> Call<'a> {
     /// Stores the result for `index` of the first output, through the epilogue.
     pub fn store(&self, index: &[usize], result: Scalar) {
         let value = self.epilogue.map_or(result, |(expr, start)| {
-            let result_term = expr.terms().iter().find(|(_, term)| *term == Term::Input(0));
-            expr.evaluate(|input| match (input, result_term) {
-                (0, Some((dtype, _))) => dtype.round(result),
+            let result_type = expr.input_type(0);
+            expr.evaluate(|input| match (input, result_type) {
+                (0, Some(dtype)) => dtype.round(result),
                 _ => self.operand(start + input - 1).at(index),
             })
         });

@@ -59,7 +59,7 @@ impl Finish {
             _ if are_floats => (Vec::new(), step.epilogue.cloned()),
             Some((offsets, real)) => (offsets, Some(real)),
             None => {
-                let rest = compiled(step.epilogue.unwrap_or(&identity(DType::I32)));
+                let rest = compiled(step.epilogue.unwrap_or(&Expr::identity(DType::I32)));
                 let (offsets, conversion) = (Vec::new(), Conversion::None);
                 return Self { are_floats, offsets, conversion, rest, requantize: None, constants };
             }
@@ -74,7 +74,7 @@ impl Finish {
             None => (Epilogue::new(&step), Conversion::ToFloats),
         };
         let (rest, requantize) = epilogue.unfolded();
-        let rest = rest.unwrap_or_else(|| compiled(&identity(DType::F32)));
+        let rest = rest.unwrap_or_else(|| compiled(&Expr::identity(DType::F32)));
         let requantize = requantize.filter(|_| !are_floats);
         Self { are_floats, offsets, conversion, rest, requantize, constants }
     }
@@ -205,12 +205,6 @@ fn scale_columns<S: Simd>(simd: S, sums: Grid<u32>, [scales, biases]: [Span; 2],
     }
 }
 
-fn identity(dtype: DType) -> Expr {
-    let mut expr = Expr::default();
-    expr.push(dtype, Term::Input(0));
-    expr
-}
-
 /// The offsets that `expr` adds before it converts the sum, and the rest, with that as its input 0.
 fn split(expr: &Expr, operands: &[&Fact], inner_axes: usize) -> Option<(Vec<Offset>, Expr)> {
     let terms = expr.terms();
@@ -233,7 +227,7 @@ fn split(expr: &Expr, operands: &[&Fact], inner_axes: usize) -> Option<(Vec<Offs
         sum = a;
     }
 
-    let (mut real, mut moved) = (identity(DType::F32), vec![None; terms.len()]);
+    let (mut real, mut moved) = (Expr::identity(DType::F32), vec![None; terms.len()]);
     moved[conversion] = Some(0);
     for (id, &(dtype, term)) in terms.iter().enumerate() {
         if id != conversion && !is_integer(id) {
