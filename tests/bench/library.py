@@ -29,6 +29,12 @@ class Tensor(ctypes.Structure):
         ("size", c_size_t),
     )
 
+    def point_at(self, name: str, array: Array) -> None:
+        """Stand for a row-major array, which the caller keeps."""
+        self.name, self.dtype = name.encode(), helper.np_dtype_to_tensor_dtype(array.dtype)
+        self.rank, self.shape[: array.ndim] = array.ndim, array.shape
+        self.data, self.size = array.ctypes.data, array.nbytes
+
 
 class Runtime:
     """A `pumice_runtime`. It and what is made from it last as long as the process."""
@@ -36,6 +42,7 @@ class Runtime:
     def __init__(self, library: Path, options: Mapping[str, str]) -> None:
         self.library = ctypes.CDLL(str(library))
         self.library.pumice_last_error.restype = c_char_p
+        self.library.pumice_runtime_device.restype = c_char_p
         self.library.pumice_model_output_count.restype = c_size_t
         settings = self.make("options_new")
         for key, value in options.items():
@@ -53,6 +60,11 @@ class Runtime:
         self.call(name, *arguments, byref(handle))
         return handle
 
+    def device(self) -> str:
+        """Name the device that was taken."""
+        name: str = self.library.pumice_runtime_device(self.handle).decode()
+        return name
+
     def open(self, model: Path) -> c_void_p:
         """Load a model."""
         return self.make("model_open", self.handle, bytes(model))
@@ -65,13 +77,15 @@ class Context:
         self.runtime = runtime
         self.handle = runtime.make("context_new", model)
         self.output_count = runtime.library.pumice_model_output_count(model)
+        self.bind(inputs)
+
+    def bind(self, inputs: Tensors) -> None:
+        """Take other inputs."""
         # The tensors point into these.
         self.arrays = {name: np.asarray(array, order="C") for name, array in inputs.items()}
         self.inputs = (Tensor * len(inputs))()
         for tensor, (name, array) in zip(self.inputs, self.arrays.items(), strict=True):
-            tensor.name, tensor.dtype = name.encode(), helper.np_dtype_to_tensor_dtype(array.dtype)
-            tensor.rank, tensor.shape[: array.ndim] = array.ndim, array.shape
-            tensor.data, tensor.size = array.ctypes.data, array.nbytes
+            tensor.point_at(name, array)
 
     def compute(self) -> None:
         """Run, and leave the outputs in the context."""
