@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.models.cache import CACHE
 
-from . import exporters, lenient, microsoft, optimised, quantized, standard
+from . import decoders, exporters, lenient, microsoft, optimised, quantized, standard
 
 
 def main() -> None:
@@ -18,7 +18,7 @@ def main() -> None:
     out: Path = CACHE / "operators"
     shutil.rmtree(out, ignore_errors=True)
     seen: Counter[str] = Counter()
-    modules = (standard, quantized, microsoft, exporters, lenient, optimised)
+    modules = (standard, quantized, microsoft, exporters, lenient, optimised, decoders)
     for case in chain.from_iterable(module.cases() for module in modules):
         seen[case.name] += 1
         case.write(out / f"{case.name}-{seen[case.name]}")

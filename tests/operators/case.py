@@ -57,6 +57,8 @@ class Case:
     judged_as: str = "fixed"
     # The answers, where ONNX Runtime has no kernel for the model.
     outputs: list[Array] | None = None
+    # The inputs that keep their sizes in every form, because Pumice must know them at load.
+    always_sized: tuple[str, ...] = ()
 
     def answers(self) -> list[Array]:
         """Give the expected outputs."""
@@ -93,7 +95,8 @@ class Case:
             # Lists of sizes and axes keep their lengths, as they do in exported models.
             is_list = array.dtype == np.int64 and array.ndim <= 1
             shapes = {"open": [None] * array.ndim, "unranked": None}
-            shape = array.shape if is_list else shapes.get(form, array.shape)
+            is_sized = is_list or name in self.always_sized
+            shape = array.shape if is_sized else shapes.get(form, array.shape)
             element = helper.np_dtype_to_tensor_dtype(array.dtype)
             model.graph.input.append(helper.make_tensor_value_info(name, element, shape))
         return model

@@ -40,6 +40,13 @@ CONVOLUTIONS: dict[str, tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]]
     "3d": ((1, 16, 8, 20, 20), (16, 16, 3, 3, 3), {"pads": [1] * 6}),
     "3d depthwise": ((1, 32, 8, 20, 20), (32, 1, 3, 3, 3), {"group": 32, "pads": [1] * 6}),
 }
+# The attributes of a mixture of experts.
+EXPERTS: dict[str, Any] = {
+    "k": 2,
+    "normalize_routing_weights": 1,
+    "activation_type": "swiglu",
+    "swiglu_fusion": 1,
+}
 
 
 def factor(t: Type, *shape: int) -> Operand:
@@ -190,6 +197,31 @@ def _(t: Type) -> Calls:
 @recipe("ms.RotaryEmbedding")
 def _(t: Type) -> Calls:
     yield Call("", t(1, 256, 768), I64(1, 256, within=(0, 512)), *[t(512, 32).constant()] * 2)
+
+
+@recipe("ms.MRotaryEmbedding")
+def _(t: Type) -> Calls:
+    operands = t(1, 256, 768), I64(3, 1, 256, within=(0, 512)), *[t(512, 32).constant()] * 2
+    for layout, label in enumerate(("sections", "interleaved")):
+        yield Call(label, *operands, num_heads=12, mrope_section=[12, 10, 10], mrope_layout=layout)
+
+
+@recipe("ms.MoE")
+def _(t: Type) -> Calls:
+    up, down = (t(8, outputs, 256, within=SMALL).constant() for outputs in (512, 256))
+    for rows in (1, 64):
+        yield Call(f"{rows}-row", t(rows, 256), t(rows, 8), up, None, down, **EXPERTS)
+
+
+@recipe("ms.GatedAdd")
+def _(t: Type) -> Calls:
+    yield Call("", t(2, 128, 768), t(2, 128, 768), t(2, 128, 1))
+
+
+@recipe("ms.LinearAttentionGate")
+def _(t: Type) -> Calls:
+    x, by_head = t(2, 512, 32), F32(32).constant()
+    yield Call("", x, by_head, by_head, x, outputs=2)
 
 
 @recipe("ms.EmbedLayerNormalization")

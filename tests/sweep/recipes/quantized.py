@@ -8,7 +8,7 @@ from typing import Any
 
 from ..form import BOOL, E4M3, F16, F32, I8, I16, I32, I64, U8, U16, Call, Operand, Type
 from ..registry import Calls, recipe
-from .products import CONVOLUTIONS, MATRICES, SMALL, both_ways
+from .products import CONVOLUTIONS, EXPERTS, MATRICES, SMALL, both_ways
 
 IMAGE = (1, 64, 56, 56)
 BYTES = (U8, I8)
@@ -149,6 +149,20 @@ def _(t: Type) -> Calls:
         for rows in (1, 64):
             sizes: dict[str, Any] = {"K": 768, "N": 768, "bits": bits, "block_size": 32}
             yield Call(f"{bits}-bit {rows}-row", t(rows, 768), packed, scales, **sizes)
+
+
+@recipe("ms.QMoE", [F32, F16])
+def _(t: Type) -> Calls:
+    # With blocks of 8-bit weights, ONNX Runtime rounds the inputs at every accuracy level.
+    for label, bits, blocks in (("4-bit blocks", 4, [8]), ("4-bit", 4, []), ("8-bit", 8, [])):
+        layers: list[Operand | None] = []
+        for outputs in (512, 256):
+            packed = U8(8, outputs, 32 * bits, within=(0, 256)).constant()
+            scales = t(8, outputs, *blocks, within=(0.1 / 2**bits, 0.2 / 2**bits)).constant()
+            layers += [packed, scales, None]
+        settings = EXPERTS | {"expert_weight_bits": bits} | ({"block_size": 32} if blocks else {})
+        for rows in (1, 64):
+            yield Call(f"{label} {rows}-row", t(rows, 256), t(rows, 8), *layers, **settings)
 
 
 @recipe("ms.MatMulBnb4", [F32])

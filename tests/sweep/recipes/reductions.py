@@ -108,6 +108,11 @@ def _(t: Type) -> Calls:
     yield Call("", t(2, 128, 768), t(2, 128, 768), t(768).constant(), t(768).constant())
 
 
+@recipe("ms.GatedRMSNorm")
+def _(t: Type) -> Calls:
+    yield Call("", t(2, 128, 768), t(128).constant(), t(2, 128, 768))
+
+
 IMAGES = {"1d": (2, 128, 800), "2d": (1, 64, 56, 56), "3d": (1, 16, 16, 28, 28)}
 IMAGES |= {"tiny": (8, 512, 7, 7)}
 
