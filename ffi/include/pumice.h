@@ -357,6 +357,10 @@ void pumice_buffer_free(pumice_buffer *buffer);
 // `options` may be null. A buffer that is too small is PUMICE_BAD_INPUT; if it is on the host, all
 // the outputs' shapes are still filled in.
 //
+// An output may have the buffer of an input, which then carries state from run to run. If the model
+// only updates that input, as it does a KV cache, the run writes only what changes. Such an output
+// counts as one on the device: it is not kept in the context, and a failed run may have written it.
+//
 // Concurrent calls each get their own activations. One that finds no room under the memory limit
 // waits for the others, and is refused only if it does not fit alone.
 pumice_status pumice_run(const pumice_model *model,

@@ -3,6 +3,7 @@
 
 #include <onnxruntime_cxx_api.h>
 
+#include <algorithm>
 #include <future>
 
 #include "check.h"
@@ -88,6 +89,35 @@ static void outputs_go_where_they_are_bound() {
   CHECK(agrees(scores.GetTensorData<float>(), answer));
   binding.BindOutput(classifier.names[1], Ort::Value::CreateTensor<float>(allocator, shape, 1));
   CHECK(fails(ORT_INVALID_ARGUMENT, "its tensor is f32 1", [&] { classifier.session.Run({}, binding); }));
+}
+
+// A copy would leave zeros in the rows that are not in use.
+static void a_cache_that_is_bound_as_past_and_present_is_updated_in_place() {
+  Ort::Session session(*env, "tests/cases/cache-with-room/model.onnx", Ort::SessionOptions());
+  Ort::AllocatorWithDefaultOptions allocator;
+  const int64_t rows = 6, head = 8, token_shape[] = {1, 1, head}, cache_shape[] = {1, 1, rows, head};
+  auto full = [&](const int64_t *shape, size_t rank, auto number) {
+    Ort::Value value = Ort::Value::CreateTensor<decltype(number)>(allocator, shape, rank);
+    size_t count = value.GetTensorTypeAndShapeInfo().GetElementCount();
+    std::fill_n(value.GetTensorMutableData<decltype(number)>(), count, number);
+    return value;
+  };
+  Ort::Value keys = full(cache_shape, 4, -1.0f), values = full(cache_shape, 4, -1.0f);
+  Ort::IoBinding binding(session);
+  binding.BindInput("past_key", keys);
+  binding.BindInput("past_value", values);
+  binding.BindOutput("present_key", keys);
+  binding.BindOutput("present_value", values);
+  binding.BindOutput("y", Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault));
+  for (int32_t token = 0; token < 3; token++) {
+    binding.BindInput("x", full(token_shape, 3, float(token)));
+    binding.BindInput("last", full(token_shape, 1, token));
+    binding.BindInput("total", full(token_shape, 0, token + 1));
+    session.Run({}, binding);
+  }
+  for (int64_t row = 0; row < rows; row++) {
+    CHECK(values.At<float>({0, 0, row, 0}) == (row < 3 ? row : -1));
+  }
 }
 
 static void a_run_can_be_left_to_finish_or_be_terminated() {
@@ -263,6 +293,7 @@ int main(int argc, char **argv) {
   CHECK(Ort::GetBuildInfoString().find("pumice") != std::string::npos);
   TEST(a_model_runs_and_describes_itself);
   TEST(outputs_go_where_they_are_bound);
+  TEST(a_cache_that_is_bound_as_past_and_present_is_updated_in_place);
   TEST(a_run_can_be_left_to_finish_or_be_terminated);
   TEST(a_load_can_be_cancelled);
   TEST(what_is_wrong_or_missing_is_named);

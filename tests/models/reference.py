@@ -12,10 +12,10 @@ from .layout import Tensors, write_tensors
 class Reference:
     """Runs a folder's `model.onnx` and records the runs as its data sets."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, threads: int = 0) -> None:
         options = onnxruntime.SessionOptions()
         # The variable that limits PyTorch; zero takes every core.
-        options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", "0"))
+        options.intra_op_num_threads = threads or int(os.environ.get("OMP_NUM_THREADS", "0"))
         options.log_severity_level = 3
         self.session = onnxruntime.InferenceSession(
             folder / "model.onnx", options, providers=["CPUExecutionProvider"]

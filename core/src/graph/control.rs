@@ -47,6 +47,17 @@ impl Builder<'_> {
         let [first, second] = [0, 1].map(|branch| &blocks[branch].outputs);
         let (left, right) = (first.len(), second.len());
         ensure!(left == right, InvalidModel, "the branches give {left} and {right} results");
+        let pairs = || first.iter().zip(second).map(|(&a, &b)| [self.var(a), self.var(b)]);
+        if blocks.iter().all(|block| block.nodes.is_empty()) && pairs().all(are_like_tables) {
+            // A branch would copy its table in each run, where a slice only points at it.
+            let skips_first = (!condition).cast(DType::I64).reshape([1]).in_prologue();
+            let chosen = |[a, b]: [Var<'g>; 2]| {
+                let start = skips_first * a.dim(0);
+                let both = self.concat(&[a, b], 0);
+                both.slice(0, start, start + a.dim(0)).reshape(a.shape())
+            };
+            return Ok(pairs().map(chosen).collect());
+        }
         let merge = |(&a, &b)| self.draft().either(a, b);
         let merged = first.iter().zip(second).map(merge).collect::<Result<_>>()?;
         Ok(self.control(Primitive::If, &[condition], blocks, merged))
@@ -171,6 +182,16 @@ impl Builder<'_> {
         let node = Node { blocks, ..Node::new(primitive, inputs, outputs, draft.origin.clone()) };
         draft.push(node).into_iter().map(|value| self.var(value)).collect()
     }
+}
+
+/// Whether both are large constants of one type and shape.
+fn are_like_tables(pair: [Var; 2]) -> bool {
+    const FEWEST_ELEMENTS: usize = 1 << 12;
+    let [Some(a), Some(b)] = pair.map(Var::constant) else { return false };
+    let is_stored = !a.layout().is_broadcast() && !b.layout().is_broadcast();
+    (a.dtype(), a.shape()) == (b.dtype(), b.shape())
+        && is_stored
+        && a.layout().count() >= FEWEST_ELEMENTS
 }
 
 /// What is known of the trip's number and of the carried values on a loop's first trip.

@@ -242,9 +242,10 @@ impl Draft {
         let same_dims = |dims: &Dims| self.values[node.inputs[0]].dims.as_ref() == Some(dims);
         let keeps_sequence = match &node.primitive {
             Primitive::View(View::Transpose(axes)) => axes.is_sorted(),
-            Primitive::View(view) => {
-                !matches!(view, View::Slice | View::Swap(..) | View::Reinterpret(_))
-            }
+            Primitive::View(view) => !matches!(
+                view,
+                View::Slice | View::Swap(..) | View::Reinterpret(_) | View::Prologue
+            ),
             Primitive::Concat { .. } => node.inputs.len() == 1,
             _ => false,
         };

@@ -180,7 +180,7 @@ fn cost(node: &Node, inputs: &[Tensor], outputs: &[Shape]) -> usize {
         Primitive::View(_) | Primitive::Shape => return 0,
         // These read only what they pick.
         Primitive::Gather(_) => return written.saturating_mul(first.dtype.size()),
-        Primitive::MatMul => first.shape[first.rank() - 1],
+        Primitive::MatMul | Primitive::GroupedMatMul { .. } => first.shape[first.rank() - 1],
         Primitive::Fourier => first.shape[first.rank() - 2],
         Primitive::Pool(pool) => pool.kernel.iter().copied().fold(1, usize::saturating_mul),
         Primitive::Conv(_)

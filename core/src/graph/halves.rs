@@ -67,7 +67,10 @@ impl Var<'_> {
 
     /// Whether a product can take it as it is stored, which saves the memory of a wider copy.
     fn is_weights(self, product: &Primitive) -> bool {
-        self.constant().is_some() && (*product != Primitive::MatMul || self.rank() == Some(2))
+        let takes_weights = product.takes_weights() || matches!(product, Primitive::Recurrent(_));
+        takes_weights
+            && self.constant().is_some()
+            && (*product != Primitive::MatMul || self.rank() == Some(2))
     }
 }
 
@@ -120,20 +123,15 @@ impl Builder<'_> {
         let only_moves = primitive.only_moves() && inputs.iter().all(|x| x.declared.is_none());
         // Widening a cache, or what a loop carries, would cost far more than the update does.
         let is_update = match primitive {
-            Primitive::Scatter { .. } => true,
             Primitive::Concat { .. } => self.draft().open.len() > 1,
-            _ => false,
+            _ => primitive.is_update(),
         };
         let updates_stored =
             is_update && inputs[0].declared.is_none() && inputs[0].constant().is_none();
         let held = |(at, &x): (usize, &Var<'g>)| match primitive {
             Primitive::View(View::Reinterpret(_)) | Primitive::Sequence(_) => x.rounded(),
             _ if updates_stored => x.rounded(),
-            Primitive::MatMul | Primitive::Conv(_) | Primitive::Recurrent(_)
-                if at == 1 && x.is_weights(&primitive) =>
-            {
-                x
-            }
+            _ if at == 1 && x.is_weights(&primitive) => x,
             Primitive::Shape => x,
             _ if only_moves || !x.dtype().is_half() => x,
             _ => x.unrounded(),

@@ -29,7 +29,7 @@ pub(super) fn elements(node: &Node, facts: &mut Inference, result: &Fact) -> Opt
         (0..operands.len()).map(|input| facts.elements(input).ok()).collect::<Option<_>>()?;
     match &node.primitive {
         Primitive::Concat { .. } => Some(lists.concat()),
-        Primitive::View(View::Reinterpret(_)) => None,
+        Primitive::View(View::Reinterpret(_) | View::Prologue) => None,
         Primitive::View(_) | Primitive::Gather(Indexing::Slices(_)) => {
             rearranged(node, facts, &lists[0])
         }

@@ -276,6 +276,11 @@ impl<'g> Var<'g> {
         self.view(View::OfRank(rank), &[])
     }
 
+    /// The same tensor, from the block's [prologue](View::Prologue).
+    pub fn in_prologue(self) -> Self {
+        self.view(View::Prologue, &[])
+    }
+
     /// The slices along `axis` that `indices` pick.
     #[inline(never)]
     pub fn gather(self, indices: impl Like<'g>, axis: i64) -> Self {

@@ -5,7 +5,8 @@ use alloc::{vec, vec::Vec};
 use super::{
     item::Item,
     microsoft::{
-        fused, grouped_query, image, low_bit, nchwc, packed, position, quantized, transformer,
+        experts, fused, gated, grouped_query, image, low_bit, nchwc, packed, position, quantized,
+        transformer,
     },
     *,
 };
@@ -355,6 +356,13 @@ pub static OPERATORS: &[Operator] = &[
     one("Range", generate::range).in_domain(MICROSOFT),
     many("CausalConvWithState", state_space::causal_conv_with_state).in_domain(MICROSOFT),
     many("LinearAttention", state_space::linear_attention).in_domain(MICROSOFT),
+    // What onnxruntime-genai's builder writes besides
+    one("GatedAdd", gated::add).in_domain(MICROSOFT),
+    one("GatedRMSNorm", gated::rms_norm).in_domain(MICROSOFT),
+    many("LinearAttentionGate", gated::linear_attention_gate).in_domain(MICROSOFT),
+    one("MoE", experts::mixture).in_domain(MICROSOFT),
+    one("MRotaryEmbedding", position::multimodal_rotary_embedding).in_domain(MICROSOFT),
+    one("QMoE", experts::quantized_mixture).in_domain(MICROSOFT),
     // What its optimiser and quantiser write
     one("BiasAdd", image::bias_add).in_domain(MICROSOFT),
     one("BiasSplitGelu", image::bias_split_gelu).in_domain(MICROSOFT),

@@ -64,7 +64,7 @@ pub(super) fn dequantize_all_but_weights(graph: &mut Graph, interrupt: &Interrup
     fn count_off_weights(block: &Block, uses: &mut [usize]) {
         for node in &block.nodes {
             match node.primitive {
-                Primitive::MatMul | Primitive::Conv(_) => uses[node.inputs[1].index()] -= 1,
+                _ if node.primitive.takes_weights() => uses[node.inputs[1].index()] -= 1,
                 Primitive::Gather(Indexing::Slices(_)) => uses[node.inputs[0].index()] -= 1,
                 _ => node.blocks.iter().for_each(|inner| count_off_weights(inner, uses)),
             }

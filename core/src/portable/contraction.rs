@@ -4,7 +4,7 @@ use super::call::Loops;
 use crate::{
     device::Layouts,
     primitive::{Attention, AxisWindow, Binary, Conv},
-    tensor::{DType, PerAxis},
+    tensor::{DType, PerAxis, resolve_axis, stray_index},
 };
 
 pub fn matmul() -> Loops {
@@ -17,6 +17,21 @@ pub fn matmul() -> Loops {
             let row = a.lane(&index[..columns], columns);
             call.store(index, row.dot(&b.lane(&top, rows), a.shape[columns], call));
         });
+    })
+}
+
+pub fn grouped_matmul(groups: usize) -> Loops {
+    Loops::fallible(move |call| {
+        let (a, b, output) = (call.operand(0), call.operand(1), call.output(0));
+        for row in call.steps(0..a.shape[0]) {
+            let chosen = call.operand(2).at(&[row]).to_i64();
+            let group = resolve_axis(chosen, groups).map_err(|_| stray_index(chosen, groups))?;
+            for column in call.steps(0..output.shape[1]) {
+                let weights = b.lane(&[0, group * output.shape[1] + column], 0);
+                output.set_at(&[row, column], a.lane(&[row], 1).dot(&weights, a.shape[1], call));
+            }
+        }
+        Ok(())
     })
 }
 

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     Result,
     device::Layouts,
-    primitive::{Binary, Indexing, PadMode, pad_amounts},
+    primitive::{Appended, Binary, Indexing, PadMode, pad_amounts},
     tensor::{Layout, PerAxis, Scalar, coalesce, resolve_axis, stray_index},
 };
 
@@ -52,6 +52,33 @@ pub fn scatter(indexing: Indexing, combine: Option<Binary>, layouts: &Layouts) -
             (0..length).for_each(|at| data.set(at, op.apply(data.get(at), updates.get(at))));
         })
     }))
+}
+
+pub fn append() -> Loops {
+    Loops::new(|call| {
+        let (cache, new, output) = (call.operand(0), call.operand(1), call.output(0));
+        let is_in_place = cache.buffer.address() == output.buffer.address() && cache.count() > 0;
+        call.for_each_index(&output.shape[..2], |head| {
+            let counts = [2, 3].map(|operand| call.operand(operand).at(&head[..1]).to_i64());
+            let Appended { kept, added } =
+                Appended::new(counts, [cache, new, output].map(|tensor| tensor.shape[2]));
+            let first = if is_in_place && kept.start == 0 { kept.len() } else { 0 };
+            let end = if is_in_place { kept.len() + added.len() } else { output.shape[2] };
+            for row in call.steps(first..end) {
+                let source = match row.checked_sub(kept.len()) {
+                    None => Some((cache, kept.start + row)),
+                    Some(at) => added.clone().nth(at).map(|row| (new, row)),
+                };
+                let to = output.lane(&[head[0], head[1], row], 3);
+                for column in call.steps(0..output.shape[3]) {
+                    let bits = |(from, row): (Elements, _)| {
+                        from.bits(from.position(&[head[0], head[1], row, column]))
+                    };
+                    output.set_bits(to.position(column), source.map_or(0, bits));
+                }
+            }
+        });
+    })
 }
 
 /// Pairs each part of a tensor of picks (gathered or to be scattered) with the part of the data that

@@ -99,6 +99,7 @@ fn loops(primitive: &Primitive, layouts: &Layouts) -> Result<Loops> {
         Primitive::Iota => elementwise::iota(),
         Primitive::Progression => elementwise::progression(),
         Primitive::MatMul => contraction::matmul(),
+        Primitive::GroupedMatMul { groups } => contraction::grouped_matmul(groups),
         Primitive::Conv(ref conv) => contraction::conv(conv, layouts),
         Primitive::Attention(attributes) => contraction::attention(attributes, layouts),
         Primitive::Pool(ref attributes) => pool::pool(attributes, layouts),
@@ -110,6 +111,7 @@ fn loops(primitive: &Primitive, layouts: &Layouts) -> Result<Loops> {
         Primitive::Pad(mode) => indexing::pad(mode, layouts)?,
         Primitive::Gather(indexing) => indexing::gather(indexing, layouts)?,
         Primitive::Scatter { indexing, combine } => indexing::scatter(indexing, combine, layouts)?,
+        Primitive::Append => indexing::append(),
         Primitive::Resize(ref resize) => resampling::resize(resize, layouts)?,
         Primitive::GridSample(sample) => resampling::grid_sample(sample),
         Primitive::RegionPool(pool) => resampling::region_pool(pool),
@@ -156,10 +158,8 @@ impl Launch for PortableLaunch {
     }
 
     fn may_overwrite(&self, operand: usize) -> bool {
-        matches!(
-            (&self.kernel.primitive, operand),
-            (Primitive::Map(_), _) | (Primitive::Scatter { .. }, 0)
-        )
+        let primitive = &self.kernel.primitive;
+        matches!(primitive, Primitive::Map(_)) || primitive.is_update() && operand == 0
     }
 
     #[allow(unsafe_code, reason = "the trait's; this reaches memory only through checked buffers")]

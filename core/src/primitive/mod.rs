@@ -4,6 +4,7 @@
 //! small tensors such as sizes and axes, which the host reads when it plans. Axes and indices may
 //! count from the end. Depends on `facts` and `tensor`.
 
+mod append;
 mod attention;
 mod expr;
 mod frame;
@@ -20,6 +21,7 @@ mod window;
 
 use alloc::{vec, vec::Vec};
 
+pub use append::Appended;
 pub use attention::Attention;
 pub use expr::{Binary, Expr, Term, TermId, Unary};
 pub use frame::{Crop, Frame, Pixels, YCbCr};
@@ -66,6 +68,13 @@ pub enum Primitive {
     /// result has their type, or is `i32` for 8-bit integers, whose signedness may differ. The
     /// right one may be a float of lower precision than the left, whose type the result then has.
     MatMul,
+    /// A product for each row, with the one of several matrices that the row chooses. Operands:
+    /// floats `[m, k]`; the matrices side by side, `[k, groups · n]`, typed as for
+    /// [`MatMul`](Self::MatMul); and the `i64` group `[m]` of each row, which must be in range.
+    GroupedMatMul {
+        /// The number of matrices.
+        groups: usize,
+    },
     /// Convolution of `[batch, channels, …]` with weights; types as for [`MatMul`](Self::MatMul).
     Conv(Conv),
     /// A sliding reduction over `[batch, channels, …]`.
@@ -126,6 +135,14 @@ pub enum Primitive {
         /// How an update joins the element that is there; `None` replaces it.
         combine: Option<Binary>,
     },
+    /// Adds rows to a KV cache. Operands: the cache `[batch, heads, _, size]`, new rows likewise, and
+    /// two `i64` vectors `[batch]`: how many rows each sequence holds, and how many it drops. Those
+    /// are clamped to the rows that exist. Argument: the number of rows of the result.
+    ///
+    /// The result has the rows that are held and then the new ones, less those that are dropped from
+    /// the front, and then zeros. A launch that is given one buffer for the cache and the result
+    /// leaves out the zeros, and writes only the rows that change.
+    Append,
     /// Operand: data. Arguments: the scales or sizes, and the region to crop (all starts and then
     /// all ends, as fractions), which may be empty. See [`Resize::axes`]. Blending `i32` gives `f64`.
     Resize(Resize),
@@ -255,6 +272,7 @@ impl Primitive {
             Self::Map(_) => "map",
             Self::Iota => "iota",
             Self::MatMul => "matmul",
+            Self::GroupedMatMul { .. } => "grouped_matmul",
             Self::Conv(_) => "conv",
             Self::Pool(_) => "pool",
             Self::Reduce { .. } => "reduce",
@@ -269,6 +287,7 @@ impl Primitive {
             Self::Pad(_) => "pad",
             Self::Gather(_) => "gather",
             Self::Scatter { .. } => "scatter",
+            Self::Append => "append",
             Self::Resize(_) => "resize",
             Self::GridSample(_) => "grid_sample",
             Self::RegionPool(_) => "region_pool",
@@ -293,6 +312,7 @@ impl Primitive {
             Self::View(view) => view.argument_count(),
             Self::Iota | Self::Reduce { .. } | Self::Triangles | Self::Progression => 1,
             Self::PrefixSum { .. } | Self::TopK { .. } | Self::Nms | Self::Random(_) => 1,
+            Self::Append => 1,
             Self::Pad(_) | Self::Resize(_) => 2,
             _ => 0,
         }
@@ -308,8 +328,20 @@ impl Primitive {
         match self {
             Self::View(view) => !matches!(view, View::Reinterpret(_)),
             Self::Scatter { combine, .. } => combine.is_none(),
-            _ => matches!(self, Self::Concat { .. } | Self::Pad(_) | Self::Gather(_)),
+            _ => {
+                matches!(self, Self::Concat { .. } | Self::Pad(_) | Self::Gather(_) | Self::Append)
+            }
         }
+    }
+
+    /// Whether its output is its first operand with some elements changed, and so is best made there.
+    pub fn is_update(&self) -> bool {
+        matches!(self, Self::Scatter { .. } | Self::Append)
+    }
+
+    /// Whether its second operand, if that is a constant, is weights that a kernel packs.
+    pub fn takes_weights(&self) -> bool {
+        matches!(self, Self::MatMul | Self::GroupedMatMul { .. } | Self::Conv(_))
     }
 
     /// Where an epilogue's operands start, if the primitive can carry one.

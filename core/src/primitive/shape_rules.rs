@@ -27,6 +27,7 @@ impl Primitive {
             Self::Iota => iota(facts, 0)?,
             Self::Progression => iota(facts, 2)?,
             Self::MatMul => matmul(facts, facts.dims(0)?, facts.dims(1)?)?,
+            Self::GroupedMatMul { groups } => grouped_matmul(facts, *groups)?,
             Self::Conv(conv) => conv.dims(facts)?,
             Self::Pool(pool) => pool.dims(facts)?,
             Self::Reduce { op, keep_axes } => reduce(facts, *op, *keep_axes)?,
@@ -39,6 +40,7 @@ impl Primitive {
             Self::Pad(mode) => pad(facts, *mode)?,
             Self::Gather(indexing) => gather(facts, *indexing)?,
             Self::Scatter { indexing, .. } => scatter(facts, *indexing)?,
+            Self::Append => append(facts)?,
             Self::Resize(resize) => resize.dims(facts)?,
             Self::GridSample(_) => GridSample::dims(facts)?,
             Self::RegionPool(pool) => pool.dims(facts)?,
@@ -146,6 +148,16 @@ fn matmul(facts: &mut Inference, a: &[Dim], b: &[Dim]) -> Result<Dims> {
         }
         _ => bail!(BadInput, "cannot multiply matrices of shapes {} and {}", Show(a), Show(b)),
     }
+}
+
+fn grouped_matmul(facts: &mut Inference, groups: usize) -> Result<Dims> {
+    let (rows, matrices) = (facts.dims_of_rank(0, 2)?, facts.dims_of_rank(1, 2)?);
+    let (mut dims, chosen) = (matmul(facts, &rows, &matrices)?, facts.dims_of_rank(2, 1)?);
+    let divides = groups > 0 && dims[1].size().is_none_or(|all| all.is_multiple_of(groups));
+    ensure!(divides, BadInput, "shape {} is not that of {groups} matrices", Show(&matrices));
+    ensure!(agree(&chosen, &rows[..1]), BadInput, "each row must choose one matrix");
+    dims[1] = facts.symbols.div_floor(dims[1], groups as i64);
+    Ok(dims)
 }
 
 fn attention(facts: &mut Inference, attention: &Attention) -> Result<Dims> {
@@ -259,6 +271,18 @@ fn scatter(facts: &mut Inference, indexing: Indexing) -> Result<Dims> {
         let (fits, expected) = (agree(&expected, found), Show(&expected));
         ensure!(fits, BadInput, "expected updates of shape {expected}, found {}", Show(found));
     }
+    Ok(dims)
+}
+
+fn append(facts: &mut Inference) -> Result<Dims> {
+    let (cache, mut dims) = (facts.dims_of_rank(0, 4)?, facts.dims_of_rank(1, 4)?);
+    let fits = agree(&cache[..2], &dims[..2]) && agree(&cache[3..], &dims[3..]);
+    ensure!(fits, BadInput, "rows {} do not fit a cache of shape {}", Show(&dims), Show(&cache));
+    for operand in [2, 3] {
+        let counts = facts.dims_of_rank(operand, 1)?;
+        ensure!(agree(&counts, &dims[..1]), BadInput, "each sequence must have one length");
+    }
+    dims[2] = iota(facts, 4)?[0];
     Ok(dims)
 }
 

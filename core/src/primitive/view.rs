@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// A way to see one operand's elements without moving them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum View {
     /// The argument is the new shape, where -1 stands for what is left.
     Reshape {
@@ -34,6 +34,9 @@ pub enum View {
     Reinterpret(DType),
     /// The operand itself, which must have this rank.
     OfRank(usize),
+    /// The operand itself, worked out in a segment that comes before the rest of its block. Later
+    /// plans then depend at most on its elements, and not on the shapes that those came from.
+    Prologue,
 }
 
 /// The first element, and the number of them, that a slice keeps of an axis of `size`. `start` and
@@ -83,7 +86,8 @@ impl View {
             Self::Reshape { .. } | Self::CheckedReshape(_) => 1,
             Self::Squeeze | Self::Unsqueeze | Self::Expand => 1,
             Self::Slice => 4,
-            Self::Transpose(_) | Self::Swap(..) | Self::Reinterpret(_) | Self::OfRank(_) => 0,
+            Self::Transpose(_) | Self::Swap(..) | Self::Reinterpret(_) => 0,
+            Self::OfRank(_) | Self::Prologue => 0,
         }
     }
 
@@ -98,7 +102,7 @@ impl View {
             Self::Swap(a, b) => Some(operand.permuted(&swapped(*a, *b, operand.rank()).ok()?)),
             Self::Expand => Some(operand.broadcast(shape)),
             Self::Reinterpret(dtype) => Some(Layout { dtype: *dtype, ..operand.clone() }),
-            Self::OfRank(_) => Some(operand.clone()),
+            Self::OfRank(_) | Self::Prologue => Some(operand.clone()),
             Self::Slice => {
                 let [starts, ends, axes, steps] =
                     [0, 1, 2, 3].map(|at| arguments[at].to_vec::<i64>());
@@ -139,7 +143,7 @@ impl View {
                 facts.broadcast(facts.dims(0)?, &target)
             }
             Self::Slice => slice(facts),
-            Self::Reinterpret(_) => facts.dims(0).cloned(),
+            Self::Reinterpret(_) | Self::Prologue => facts.dims(0).cloned(),
             Self::OfRank(rank) => facts.dims_of_rank(0, *rank),
         }
     }

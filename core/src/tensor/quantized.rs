@@ -22,6 +22,7 @@ pub struct QuantizedTensor {
     scales: Tensor,
     zero_points: Tensor,
     codebook: Option<&'static Codebook>,
+    allows_int8_inputs: bool,
 }
 
 impl QuantizedTensor {
@@ -81,12 +82,32 @@ impl QuantizedTensor {
             Some(given.view(layout))
         });
         let (scales, zero_points) = (scales?, zero_points?);
-        Some(Self { bytes, layout, stored_bits, block, scales, zero_points, codebook: None })
+        let (codebook, allows_int8_inputs) = (None, false);
+        Some(Self {
+            bytes,
+            layout,
+            stored_bits,
+            block,
+            scales,
+            zero_points,
+            codebook,
+            allows_int8_inputs,
+        })
     }
 
     /// With each integer standing for its entry in `codebook`. `None` unless they are `U4`.
     pub fn with_codebook(self, codebook: &'static Codebook) -> Option<Self> {
         (self.layout.dtype == DType::U4).then_some(Self { codebook: Some(codebook), ..self })
+    }
+
+    /// As weights that do or do not [allow `i8` inputs](Self::allows_int8_inputs).
+    pub fn allowing_int8_inputs(self, allows_int8_inputs: bool) -> Self {
+        Self { allows_int8_inputs, ..self }
+    }
+
+    /// Whether a product may round its other operand to `i8`, with a scale for each of these blocks.
+    pub fn allows_int8_inputs(&self) -> bool {
+        self.allows_int8_inputs
     }
 
     /// The size of each axis.
@@ -136,6 +157,26 @@ impl QuantizedTensor {
     pub fn broadcast_parameters(&self) -> Option<[&Tensor; 2]> {
         let mut axes = self.block.iter().zip(self.shape().iter());
         axes.all(|(&block, &size)| block == 1 || block == size).then(|| self.parameters())
+    }
+
+    /// Whether it is a matrix that no product of bytes could take as it is: one of smaller integers,
+    /// or with several blocks along an axis.
+    pub fn is_block_matrix(&self) -> bool {
+        let is_small = self.layout.dtype.bits() < 8;
+        self.layout.rank() == 2 && (is_small || self.broadcast_parameters().is_none())
+    }
+
+    /// Whether `other` is the very same memory, read in the same way.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let place = |bytes: &Bytes, layout: &Layout| (bytes.as_ptr(), layout.clone());
+        let same = |(a, b): (&Tensor, &Tensor)| match (a.item(), b.item()) {
+            (Some(a), Some(b)) => a.to_f64() == b.to_f64(),
+            _ => place(a.bytes(), a.layout()) == place(b.bytes(), b.layout()),
+        };
+        place(&self.bytes, &self.layout) == place(&other.bytes, &other.layout)
+            && (self.stored_bits, &self.block, self.codebook)
+                == (other.stored_bits, &other.block, other.codebook)
+            && self.parameters().into_iter().zip(other.parameters()).all(same)
     }
 
     /// Whether the integers are signed, and every zero point is zero.
@@ -219,6 +260,16 @@ impl<'a> Numbers<'a> {
         let distance: isize =
             (0..index.len()).map(|axis| index[axis] as isize * stride(axis)).sum();
         (offset.wrapping_add_signed(distance), stride(shape.len() - 1))
+    }
+
+    /// Fills `to` with the elements at these `positions`.
+    #[inline]
+    pub fn gather(&self, positions: impl Iterator<Item = usize>, to: &mut [f32]) {
+        let (pairs, floats) = (to.iter_mut().zip(positions), self.bytes.as_chunks().0);
+        match self.layout.dtype {
+            DType::F32 => pairs.for_each(|(to, at)| *to = f32::from_le_bytes(floats[at])),
+            _ => pairs.for_each(|(to, at)| *to = self.at(at)),
+        }
     }
 
     /// The element at a `position`.

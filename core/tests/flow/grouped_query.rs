@@ -1,7 +1,11 @@
+use std::sync::atomic::Ordering::Relaxed;
+
 use pumice_core::{
     ErrorKind, Result,
-    onnx::{Attribute, Node},
-    tensor::Tensor,
+    memory::ALIGNMENT,
+    onnx::{Attribute, Graph, Node},
+    program::{Bindings, Bound, BoundTensor, RunOptions},
+    tensor::{DType, Tensor},
 };
 
 use crate::support::*;
@@ -24,4 +28,72 @@ fn lengths_that_leave_the_cache_are_refused_by_name() {
         let error = outcome.unwrap_err();
         assert!(error.kind() == ErrorKind::BadInput && error.to_string().contains(name), "{error}");
     }
+}
+
+const HEAD: usize = 16;
+
+/// A layer that reads its lengths from a mask, as onnxruntime-genai's builder writes it.
+fn layer() -> Graph<'static> {
+    let heads = [("num_heads", Attribute::Int(1)), ("kv_num_heads", Attribute::Int(1))];
+    let attention = with("y k v = GroupQueryAttention x x x keys values last total", heads);
+    let to_i32 = |call| with(call, [("to", Attribute::Int(6))]);
+    let nodes = [
+        constant("one", scalar(1_i64)),
+        constant("axes", vector(&[1_i64])),
+        node("count = ReduceSum mask axes"),
+        node("before = Sub count one"),
+        to_i32("last = Cast before"),
+        node("shape = Shape mask"),
+        node("length = Gather shape one"),
+        to_i32("total = Cast length"),
+        Node { domain: "com.microsoft", ..attention },
+    ];
+    graph("x mask keys values -> y k v", nodes)
+}
+
+/// The token at this position, and the mask of the sequence that ends with it.
+fn token(position: usize) -> [Tensor; 2] {
+    let x: Vec<_> = (0..HEAD).map(|at| ((at + 3 * position) % 7) as f32 / 4.0).collect();
+    let mask = Tensor::new(&[1, position + 1], &vec![1_i64; position + 1]);
+    [Tensor::new(&[1, 1, HEAD], &x).unwrap(), mask.unwrap()]
+}
+
+fn decoder() -> Runner {
+    let types = [(DType::F32, 3), (DType::I64, 2), (DType::F32, 4), (DType::F32, 4)];
+    Runner::new(layer(), &types.map(|(dtype, rank)| open(dtype, rank))).unwrap()
+}
+
+/// Steps through some `tokens` with a cache of so many `rows` bound in place, and holds each result
+/// against that of a cache that grows.
+fn decode_in_place(rows: usize, tokens: usize) -> Runner {
+    let (mut runner, mut copying) = (decoder(), decoder());
+    let (bytes, mut past) = (rows * HEAD * 4, vec![zeros(&[1, 1, 0, HEAD]); 2]);
+    let mut memory = vec![0_u8; 2 * bytes + ALIGNMENT];
+    let start = memory.as_ptr().align_offset(ALIGNMENT);
+    let (keys, values) = memory[start..].split_at_mut(bytes);
+    let [keys, values] = [keys, values].map(Bound::host);
+    let cache = |memory| BoundTensor::new(DType::F32, &[1, 1, rows, HEAD], memory).unwrap();
+    for given in (0..tokens).map(token) {
+        let [x, mask] = given.each_ref().map(|it| it.borrow().unwrap().into());
+        let (inputs, outputs) =
+            (&[x, mask, cache(keys), cache(values)], &[None, Some(keys), Some(values)]);
+        runner.0.run_bound(Bindings { inputs, outputs }, RunOptions::default()).unwrap();
+        let mut expected = copying.run(&[&given[..], &past].concat()).unwrap();
+        past = expected.split_off(1);
+        assert_eq!(runner.0.output(0).unwrap().to_vec::<f32>(), expected[0].to_vec::<f32>());
+    }
+    runner
+}
+
+#[test]
+fn a_token_writes_no_more_in_a_larger_cache() {
+    let [small, large] = [20, 4000].map(|rows| decode_in_place(rows, 20).1.bytes.load(Relaxed));
+    assert_eq!(small, large);
+}
+
+/// The prologue, which sums the mask, is new each time. The layer's plan and recording are not.
+#[test]
+fn each_later_token_replays_the_layer() {
+    let [few, many] = [4, 40].map(|tokens| decode_in_place(64, tokens).1.replays.load(Relaxed));
+    assert_eq!(many - few, 36);
 }

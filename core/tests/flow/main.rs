@@ -7,6 +7,7 @@ mod fusion;
 mod grouped_query;
 mod growth;
 mod meter;
+mod prediction;
 mod quantized;
 mod recurrent;
 mod sequences;

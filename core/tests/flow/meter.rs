@@ -17,6 +17,7 @@ use pumice_core::{
     device::{Buffers, Capabilities, Device, Kernel, Launch, Layouts, Preparation, Queue, Step},
     memory::{Address, Arena, Buffer},
     portable,
+    primitive::Primitive,
 };
 
 #[derive(Default)]
@@ -25,6 +26,8 @@ pub struct Counts {
     pub bytes: AtomicUsize,
     /// The launches that have been planned.
     pub launches: AtomicUsize,
+    /// How often a recording has been asked for again.
+    pub replays: AtomicUsize,
 }
 
 /// It claims to record, and panics if a recording would have been replayed on other memory.
@@ -45,8 +48,9 @@ impl Device for Meter {
 
     fn begin<'a>(&'a self, _: Option<&'a dyn Store>) -> Box<dyn Preparation + 'a> {
         Box::new(|step: &Step| {
-            let is_scatter = step.primitive.name() == "scatter";
-            let kernel = MeteredKernel(portable::kernel(step), self.1.clone(), is_scatter);
+            let updates = if *step.primitive == Primitive::Append { 1 } else { 2 };
+            let updates = step.primitive.is_update().then_some(updates);
+            let kernel = MeteredKernel(portable::kernel(step), self.1.clone(), updates);
             Ok(Some(Arc::new(kernel) as Arc<dyn Kernel>))
         })
     }
@@ -56,7 +60,8 @@ impl Device for Meter {
     }
 }
 
-struct MeteredKernel(Arc<dyn Kernel>, Arc<Counts>, bool);
+/// The last field is the operand that it writes, if it can work in place.
+struct MeteredKernel(Arc<dyn Kernel>, Arc<Counts>, Option<usize>);
 
 impl Kernel for MeteredKernel {
     fn plan(self: Arc<Self>, layouts: &Layouts) -> Result<Box<dyn Launch>> {
@@ -64,7 +69,7 @@ impl Kernel for MeteredKernel {
         Ok(Box::new(MeteredLaunch {
             launch: self.0.clone().plan(layouts)?,
             bytes: layouts.outputs[0].dense_bytes(),
-            bytes_in_place: self.2.then(|| layouts.operands[2].dense_bytes()),
+            bytes_in_place: self.2.map(|updates| layouts.operands[updates].dense_bytes()),
         }))
     }
 }
@@ -126,6 +131,7 @@ impl Queue for MeteredQueue {
     ) -> Result<()> {
         self.addresses.clear();
         enqueue(self)?;
+        self.counts.replays.fetch_add(self.recordings.contains_key(&key).into(), Relaxed);
         let recorded = self.recordings.entry(key).or_insert_with(|| self.addresses.clone());
         assert_eq!(*recorded, self.addresses, "one key stands for launches on two sets of buffers");
         Ok(())

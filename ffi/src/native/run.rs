@@ -26,6 +26,8 @@ pub struct pumice_context {
 struct BindingLists<'a> {
     /// Where each of the model's inputs is in the caller's array.
     positions: Vec<Option<usize>>,
+    /// Those of the inputs, sorted.
+    addresses: Vec<usize>,
     inputs: Vec<BoundTensor<'a>>,
     outputs: Vec<Option<Bound<'a>>>,
 }
@@ -78,7 +80,7 @@ impl<'a> Run<'a> {
     }
 
     /// Outputs on the host are not bound but read afterwards, so that one whose buffer is too small
-    /// still learns its shape.
+    /// still learns its shape. State is the exception, since a run may update that in place.
     fn bind<'s>(&self, session: &'s Session, lists: &mut BindingLists<'s>) -> Result<()> {
         let (signature, runtime) = (session.signature(), session.runtime());
         self.place_inputs(session, &mut lists.positions)?;
@@ -89,13 +91,19 @@ impl<'a> Run<'a> {
             let input = unsafe { self.inputs[position.ok_or_else(missing)?].input(runtime) };
             lists.inputs.push(input.map_err(|why| why.at(format_args!("input `{}`", spec.name)))?);
         }
+        lists.addresses.clear();
+        lists
+            .addresses
+            .extend(self.inputs.iter().filter(|it| it.size > 0).map(|it| it.data.addr()));
+        lists.addresses.sort_unstable();
         lists.outputs.clear();
         lists.outputs.resize(signature.outputs.len(), None);
         for (position, output) in self.outputs.iter().enumerate() {
             let index = self.output_index(session, position)?;
             let (name, target) = (&signature.outputs[index].name, &mut lists.outputs[index]);
             ensure!(target.is_none(), BadInput, "output `{name}` is asked for twice");
-            if memory(output.memory)? == Memory::Device {
+            let is_state = lists.addresses.binary_search(&output.data.addr()).is_ok();
+            if memory(output.memory)? == Memory::Device || is_state {
                 // SAFETY: as above.
                 let bound = unsafe { output.bound(runtime, output.size) };
                 *target = Some(bound.map_err(|why| why.at(format_args!("output `{name}`")))?);
@@ -122,10 +130,10 @@ impl<'a> Run<'a> {
         for position in 0..self.outputs.len() {
             let (index, output) =
                 (self.output_index(session, position)?, &mut self.outputs[position]);
-            let received = match memory(output.memory)? {
-                Memory::Device => output.describe(context.output_layout(index)?).map(drop),
+            let received = match lists.outputs[index] {
+                Some(_) => output.describe(context.output_layout(index)?).map(drop),
                 // SAFETY: `new` was promised sound tensors.
-                Memory::Host => unsafe { output.receive(session.runtime(), context, index) },
+                None => unsafe { output.receive(session.runtime(), context, index) },
             };
             let name = &session.signature().outputs[index].name;
             outcome = outcome.and(received.map_err(|why| why.at(format_args!("output `{name}`"))));
@@ -145,6 +153,10 @@ impl<'a> Run<'a> {
 /// Runs `model` on all its inputs, and copies the outputs that are asked for into their buffers.
 /// `options` may be null. A buffer that is too small is PUMICE_BAD_INPUT; if it is on the host, all
 /// the outputs' shapes are still filled in.
+///
+/// An output may have the buffer of an input, which then carries state from run to run. If the model
+/// only updates that input, as it does a KV cache, the run writes only what changes. Such an output
+/// counts as one on the device: it is not kept in the context, and a failed run may have written it.
 ///
 /// Concurrent calls each get their own activations. One that finds no room under the memory limit
 /// waits for the others, and is refused only if it does not fit alone.

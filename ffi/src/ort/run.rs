@@ -1,6 +1,7 @@
 //! `Run`, `RunAsync` and `OrtRunOptions`.
 
 use std::{
+    collections::HashSet,
     ffi::{CString, c_int, c_void},
     ptr,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -78,14 +79,15 @@ impl NamedRun {
         let inputs = (self.inputs.iter())
             .map(|value| BoundTensor::new(value.0.dtype, &value.0.shape, value.bound(runtime)?))
             .collect::<Result<Vec<_>>>()?;
-        // Kernels write straight into the caller's tensors on the GPU.
+        // Kernels write straight into the caller's tensors on the GPU, and into those that hold state.
+        let given: HashSet<_> = self.inputs.iter().filter_map(Value::address).collect();
         let mut outputs = vec![None; self.session.signature().outputs.len()];
         let mut requests = vec![0_usize; outputs.len()];
         self.outputs.iter().for_each(|(index, _)| requests[*index] += 1);
         for (index, target) in &self.outputs {
             if let Destination::Existing(value) = target
                 && requests[*index] == 1
-                && value.is_on_device()
+                && (value.is_on_device() || value.address().is_some_and(|it| given.contains(&it)))
             {
                 outputs[*index] = Some(value.bound(runtime)?);
             }

@@ -85,6 +85,11 @@ impl Value {
         unsafe { boundary::bound(runtime, self.0.memory_info.memory(), self.0.start, self.size()) }
     }
 
+    /// Where its elements are, if it has any.
+    pub fn address(&self) -> Option<usize> {
+        (self.size() > 0).then(|| self.0.start.addr())
+    }
+
     pub fn is_on_device(&self) -> bool {
         self.0.memory_info.memory() == Memory::Device
     }

@@ -8,6 +8,7 @@
 #![allow(unsafe_code)]
 
 mod models;
+mod state;
 
 use std::{env, thread};
 

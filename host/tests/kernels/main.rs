@@ -5,6 +5,7 @@
 mod cases;
 mod concatenation;
 mod cpu;
+mod decoder_cases;
 mod every_type;
 mod expected_kernels;
 mod gpu;

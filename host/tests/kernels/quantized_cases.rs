@@ -24,7 +24,7 @@ on_each_isa!(
 );
 
 /// Checks that each case is right, and runs the kernel that it is paired with but no portable one.
-fn check(isa: Isa, cases: Vec<(&str, Case)>) {
+pub fn check(isa: Isa, cases: Vec<(&str, Case)>) {
     let mut failures = Vec::new();
     for (kernel, case) in cases {
         for case in chosen([case]) {
@@ -47,7 +47,7 @@ fn integers(s: &Sketch, dtype: DType, sizes: &[usize]) -> Tensor {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Storage {
+pub enum Storage {
     /// A byte for each integer of this type.
     Bytes(DType),
     /// Unsigned integers of this type, several to a byte.
@@ -55,7 +55,7 @@ enum Storage {
     Codebook,
 }
 
-const STORAGES: [Storage; 8] = [
+pub const STORAGES: [Storage; 8] = [
     Storage::Packed(DType::U4),
     Storage::Packed(DType::U2),
     Storage::Bytes(DType::U8),
@@ -69,13 +69,22 @@ const STORAGES: [Storage; 8] = [
 static UNEVEN: Codebook =
     [-1.0, -0.7, -0.5, -0.4, -0.3, -0.2, -0.1, 0.0, 0.1, 0.15, 0.25, 0.3, 0.45, 0.6, 0.7, 1.0];
 
-/// Each `form` has other types of scales and zero points.
-fn quantized<'g>(
+pub fn quantized<'g>(
     s: &'g Sketch,
     storage: Storage,
     form: usize,
-    [sizes, block]: [&[usize]; 2],
+    sizes: [&[usize]; 2],
 ) -> Var<'g> {
+    s.builder.quantized(quantized_tensor(s, storage, form, sizes)).unwrap()
+}
+
+/// Each `form` has other types of scales and zero points.
+pub fn quantized_tensor(
+    s: &Sketch,
+    storage: Storage,
+    form: usize,
+    [sizes, block]: [&[usize]; 2],
+) -> QuantizedTensor {
     let dtype = match storage {
         Storage::Bytes(dtype) | Storage::Packed(dtype) => dtype,
         Storage::Codebook => DType::U4,
@@ -97,7 +106,7 @@ fn quantized<'g>(
         Storage::Packed(_) => packed(),
         Storage::Codebook => packed().and_then(|tensor| tensor.with_codebook(&UNEVEN)),
     };
-    s.builder.quantized(tensor.unwrap()).unwrap()
+    tensor.unwrap()
 }
 
 fn quantised_weights_match(isa: Isa) {

@@ -30,14 +30,19 @@ static CODEBOOKS: [Codebook; 2] = [
     ],
 ];
 
-fn bits(op: &Op) -> Result<usize> {
-    let bits = op.int("bits", 4)?;
+pub fn bits(op: &Op, attribute: &str, default: usize) -> Result<usize> {
+    let bits = op.int(attribute, default as i64)?;
     ensure!(matches!(bits, 2 | 4 | 8), Unsupported, "weights of {bits} bits are not supported");
     Ok(bits as usize)
 }
 
+/// The levels between 0 and 4 allow 16-bit floats, which `f32` does better than.
+pub fn allows_int8_inputs(op: &Op) -> Result<bool> {
+    Ok(op.int("accuracy_level", 0)? == 4)
+}
+
 /// A size that is too large to address fits no tensor.
-fn size(attribute: i64) -> usize {
+pub fn size(attribute: i64) -> usize {
     attribute.try_into().unwrap_or(usize::MAX)
 }
 
@@ -57,7 +62,7 @@ fn rewritten(x: Var, count: usize, each: &dyn Fn(u8, usize) -> u8) -> Option<Ten
 }
 
 /// The integers of so many `bits` that `bytes` hold along their last axis, the lowest first.
-fn unpacked(bytes: Var, bits: usize) -> Var {
+pub fn unpacked(bytes: Var, bits: usize) -> Var {
     let (count, mask) = (8 / bits, u8::MAX >> (8 - bits));
     if count == 1 {
         return bytes;
@@ -68,7 +73,7 @@ fn unpacked(bytes: Var, bits: usize) -> Var {
     (bytes.unsqueeze([-1]).binary(Binary::ShiftRight, shifts) & mask).merged(-2)
 }
 
-fn packed_input<'g>(op: &Op<'g>, at: usize) -> Result<Var<'g>> {
+pub fn packed_input<'g>(op: &Op<'g>, at: usize) -> Result<Var<'g>> {
     op.typed(at, "u8", |dtype| dtype == DType::U8)
 }
 
@@ -78,8 +83,9 @@ fn product<'g>(x: Var<'g>, weights: Var<'g>) -> Var<'g> {
 
 pub fn matmul_n_bits<'g>(op: Op<'g>) -> Result<Var<'g>> {
     let (k, n, block) = (op.positive("K")?, op.positive("N")?, op.positive("block_size")?);
-    let (mut x, bits, blocks) = (op.floats(0)?, bits(&op)?, (k - 1) / block + 1);
+    let (mut x, bits, blocks) = (op.floats(0)?, bits(&op, "bits", 4)?, (k - 1) / block + 1);
     op.refuse_flags(&["weight_prepacked"])?;
+    let allows_int8 = allows_int8_inputs(&op)?;
     let zero_point = match op.optional(3) {
         Some(real) if real.dtype().is_float() => real.reshape([n, blocks]),
         // ONNX Runtime 1.32 does not read packed zero points beside a `g_idx`.
@@ -101,7 +107,8 @@ pub fn matmul_n_bits<'g>(op: Op<'g>) -> Result<Var<'g>> {
             Some(order) => reordered(&packed, bits, order.as_ref()?)?,
             None => packed,
         };
-        QuantizedTensor::packed(&packed, bits, &sizes, &block, parameters)
+        let weights = QuantizedTensor::packed(&packed, bits, &sizes, &block, parameters)?;
+        Some(weights.allowing_int8_inputs(allows_int8))
     });
     if let Some(Some(order)) = order.filter(|_| constant.is_some())
         && !order.is_sorted()
@@ -180,7 +187,8 @@ pub fn matmul_bnb4(op: Op) -> Result<Var> {
 pub fn gather_block_quantized<'g>(op: Op<'g>) -> Result<Var<'g>> {
     let is_small = |dtype| matches!(dtype, DType::U8 | DType::U4 | DType::I4);
     let (data, scale) = (op.typed(0, "u8, u4 or i4", is_small)?, op.floats(2)?);
-    let (rank, block, bits) = (data.known_rank()?, op.int("block_size", 128)?, bits(&op)?);
+    let (rank, block, bits) =
+        (data.known_rank()?, op.int("block_size", 128)?, bits(&op, "bits", 4)?);
     ensure!(block > 0, InvalidModel, "attribute `block_size` must be positive, not {block}");
     let axis = resolve_axis(op.int("quantize_axis", 1)?, rank)?;
     let table = if data.dtype() == DType::U8 {

@@ -2,7 +2,9 @@
 //!
 //! Each is taken apart into what the standard operators lower to, and fusion joins it again.
 
+pub(super) mod experts;
 pub(super) mod fused;
+pub(super) mod gated;
 pub(super) mod grouped_query;
 pub(super) mod image;
 pub(super) mod low_bit;

@@ -4,22 +4,58 @@ use alloc::{vec, vec::Vec};
 
 use super::packed::Packing;
 use crate::{
-    Result, ensure,
+    Result, bail, ensure,
     graph::{Like, Var},
-    operators::{Op, attention::rotated},
-    primitive::Unary,
+    operators::{Op, attention::rotated, common::END},
+    primitive::{Binary, Indexing, Primitive, Unary},
     tensor::DType,
 };
 
-pub fn rotary_embedding(op: Op) -> Result<Var> {
+fn refuse_packed_batches(op: &Op) -> Result<()> {
     let is_packed = op.flag("is_packed_batching", false)?;
     ensure!(!is_packed, Unsupported, "packed batches are not supported");
+    Ok(())
+}
+
+pub fn rotary_embedding(op: Op) -> Result<Var> {
+    refuse_packed_batches(&op)?;
     ensure!(op.float("scale", 1.0)? == 1.0, Unsupported, "`scale` is not supported");
     let (x, mut positions) = (op.input(0)?, op.indices(1)?.cast(DType::I64));
     if op.input(1)?.known_rank()? < 2 {
         positions = (x.dim(-2).iota() + positions.reshape([1])).unsqueeze([0]);
     }
     rotated(&op, [op.input(2)?, op.input(3)?], Some(positions))
+}
+
+/// M-RoPE: a token has a time, a row and a column, and each pair is turned by one of them.
+pub fn multimodal_rotary_embedding(op: Op) -> Result<Var> {
+    refuse_packed_batches(&op)?;
+    let Some(&[times @ 0..=END, rows @ 0..=END, columns @ 0..=END]) = op.ints("mrope_section")?
+    else {
+        bail!(InvalidModel, "`mrope_section` must be three sizes");
+    };
+    let tables = [op.floats(2)?.of_rank(2), op.floats(3)?.of_rank(2)];
+    let count = times.saturating_add(rows).saturating_add(columns);
+    let pairs = tables[0].dim(1).iota().reshape([count]);
+    let coordinate = match op.int("mrope_layout", 0)? {
+        0 => {
+            (!pairs.less(times)).cast(DType::I64) + (!pairs.less(count - columns)).cast(DType::I64)
+        }
+        1 => {
+            let turn = pairs.binary(Binary::Mod, 3);
+            (pairs / 3).less([times, rows, columns].like(pairs).gather(turn, 0)).select(turn, 0)
+        }
+        layout => bail!(InvalidModel, "`mrope_layout` must be 0 or 1, not {layout}"),
+    };
+    let positions = op.indices(1)?.of_rank(3).gather(coordinate, 0).transpose(&[1, 2, 0]);
+    let (by_token, scale) = (positions.flattened(2), op.float("scale", 1.0)?);
+    let angles = tables.map(|table| {
+        table
+            .apply(Primitive::Gather(Indexing::Elements(0)), &[by_token])
+            .reshape(positions.shape())
+            .scaled(scale)
+    });
+    rotated(&op, angles, None)
 }
 
 /// Turns queries and keys, each of which is also given with its halves swapped and one negated.

@@ -258,7 +258,8 @@ impl HalfConverter<'_> {
     /// `value` as `dtype`, if it was `f32`.
     fn stored_as(&mut self, value: Value, dtype: DType, origin: &Arc<str>) -> Result<Value> {
         let Fact { dtype: from, dims, .. } = self.values[value].clone();
-        if !self.was_f32(value) || from == dtype {
+        // A kernel takes quantised weights to the type that it computes in.
+        if !self.was_f32(value) || from == dtype || self.values[value].quantized().is_some() {
             return Ok(value);
         }
         if let Some(known) = self.constant(value)?.or(self.casts.get(&value).copied()) {

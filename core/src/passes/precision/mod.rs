@@ -111,7 +111,7 @@ impl<'a> Rewriter<'a> {
     /// Converts the weights of the marked products.
     pub fn convert_weights(&self, graph: &mut Graph) -> Result<()> {
         if self.half.is_some() && self.precision.computes_in_half {
-            quantized::dequantize(graph, &|_, _| true, self.interrupt)?;
+            quantized::dequantize(graph, &|_, tensor| !tensor.is_block_matrix(), self.interrupt)?;
         }
         let convert =
             |editor: &mut Editor| half_weights::convert(editor, self.precision.computes_in_half);

@@ -73,9 +73,9 @@ fn is_called(node: &Node, name: &str) -> bool {
 }
 
 /// Whether a precision treats these weights as the floats that they stand for. It leaves those that
-/// an integer product could take.
+/// an integer product could take, and those that it could only make larger.
 pub(super) fn is_converted(weights: &QuantizedTensor) -> bool {
-    !weights.is_symmetric()
+    !weights.is_symmetric() && !weights.is_block_matrix()
 }
 
 /// The [`channel_axis`] of a product that is not grouped, and whose weights a precision converts.

@@ -1,6 +1,7 @@
 //! A segment bound to real sizes.
 
-use alloc::{boxed::Box, sync::Arc, vec::Vec};
+use alloc::{sync::Arc, vec::Vec};
+use core::ops::Deref;
 
 use super::offsets::Temp;
 use crate::{
@@ -25,17 +26,18 @@ pub struct Plan {
 
 impl Plan {
     /// The blocks that the plan writes, and their sizes. `missing` gives the size of an import that
-    /// is not yet on the segment's device.
+    /// is not yet on the segment's device. An export that `is_lent` goes to the caller's memory.
     pub fn demands(
         &self,
         segment: &Segment,
         missing: impl Fn(Value) -> Option<usize>,
+        is_lent: impl Fn(&Export) -> bool,
     ) -> impl Iterator<Item = (BlockName, usize)> {
         let imports = segment.imports.iter().filter(|import| import.on_device);
         let imports = imports.filter_map(move |import| {
             Some((BlockName::slot(import.value, segment.device), missing(import.value)?))
         });
-        let exports = self.exports.iter().filter(|export| export.takes_over.is_none());
+        let exports = self.exports.iter().filter(move |it| it.takes_over.is_none() && !is_lent(it));
         let exports = exports.map(|export| {
             (BlockName::slot(export.value, export.home), export.layout.dense_bytes())
         });
@@ -43,19 +45,34 @@ impl Plan {
     }
 }
 
-pub struct Action {
-    pub launch: Box<dyn Launch>,
-    /// What the launch was planned from, besides the layouts.
+/// A launch and what it was planned from. Plans that have the same layouts there share it.
+#[derive(Clone)]
+pub struct Call {
+    pub launch: Arc<dyn Launch>,
     pub kernel: Arc<dyn Kernel>,
     pub arguments: Vec<Tensor>,
-    /// The task that it is, or that it is a copy for.
-    pub task: usize,
     pub is_copy: bool,
     /// The operands and then the outputs.
-    pub places: Vec<Place>,
     pub layouts: Vec<Layout>,
     pub operand_count: usize,
+}
+
+/// A [`Call`] on certain memory.
+pub struct Action {
+    pub call: Arc<Call>,
+    /// The task that it is, or that it is a copy for.
+    pub task: usize,
+    /// One for each of the layouts.
+    pub places: Vec<Place>,
     pub workspace: Place,
+}
+
+impl Deref for Action {
+    type Target = Call;
+
+    fn deref(&self) -> &Call {
+        &self.call
+    }
 }
 
 /// The buffer of an operand or an output.
@@ -79,11 +96,13 @@ pub struct Export {
     pub home: usize,
     /// The import whose memory it is made in, which keeps its elements as it grows to this size.
     pub takes_over: Option<Value>,
+    /// The model's input that it may be made in, if the caller binds both to one buffer.
+    pub updates: Option<Value>,
 }
 
 impl Export {
     pub fn new(value: Value, layout: Layout, home: usize) -> Self {
-        Self { value, layout, known: None, home, takes_over: None }
+        Self { value, layout, known: None, home, takes_over: None, updates: None }
     }
 }
 

@@ -4,7 +4,7 @@ use alloc::{boxed::Box, sync::Arc, vec::Vec};
 
 use spin::mutex::SpinMutex;
 
-use super::actions::Plan;
+use super::{actions::Plan, memo::Memo};
 use crate::{memory::Buffer, tensor::Layout};
 
 /// How many plans a segment keeps. Beyond that, the one that was used longest ago is made anew.
@@ -32,21 +32,40 @@ pub fn write_key<'a>(
 /// A plan, and the sizes and elements that it was made for.
 type KeyedPlan = (Box<[u8]>, Arc<Plan>);
 
-/// The plans of one segment, the last used first.
+/// The plans of one segment.
 #[derive(Default)]
-pub struct PlanCache(SpinMutex<Vec<KeyedPlan>>);
+pub struct PlanCache {
+    /// The last used first.
+    plans: SpinMutex<Vec<KeyedPlan>>,
+    /// For the fastest plans. Whoever plans takes it, and anyone else meanwhile does without.
+    memo: SpinMutex<Option<Box<Memo>>>,
+}
 
 impl PlanCache {
     pub fn get(&self, key: &[u8]) -> Option<Arc<Plan>> {
-        let mut entries = self.0.lock();
+        let mut entries = self.plans.lock();
         let position = entries.iter().position(|(known, _)| **known == *key)?;
         entries[..=position].rotate_right(1);
         Some(entries[0].1.clone())
     }
 
+    pub fn take_memo(&self) -> Option<Memo> {
+        let memo = self.memo.lock().take();
+        memo.map(|memo| *memo)
+    }
+
+    /// Keeps `memo` for the next plan, unless this is the first: sizes that never change need none.
+    pub fn keep_memo(&self, memo: Memo) {
+        if !memo.is_stale() && !self.plans.lock().is_empty() {
+            let memo = Box::new(memo);
+            let replaced = self.memo.lock().replace(memo);
+            drop(replaced);
+        }
+    }
+
     pub fn insert(&self, key: &[u8], plan: Arc<Plan>) {
         let entry = (key.into(), plan);
-        let mut entries = self.0.lock();
+        let mut entries = self.plans.lock();
         let evicted = if entries.len() == CACHED_PLANS { entries.pop() } else { None };
         entries.insert(0, entry);
         // Freeing a plan takes too long to do while others spin.

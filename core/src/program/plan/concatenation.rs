@@ -3,11 +3,11 @@
 //! In memory the whole is a matrix, and each part a range of its columns. A temporary that is all
 //! copied into one range can live there instead. It may hold several parts, as a split's halves do.
 
-use alloc::{vec, vec::Vec};
+use alloc::{sync::Arc, vec, vec::Vec};
 use core::ops::Range;
 
 use super::{
-    actions::{Action, Place},
+    actions::{Action, Call, Place},
     lifetimes,
     offsets::Temp,
 };
@@ -64,7 +64,8 @@ pub fn in_place(
     for (action, _) in actions.iter_mut().zip(&fates).filter(|(_, fate)| **fate == Fate::Moved) {
         let (operands, outputs) = action.layouts.split_at(action.operand_count);
         let layouts = Layouts { operands, arguments: &action.arguments, outputs, lean };
-        action.launch = action.kernel.clone().plan(&layouts)?;
+        let launch = action.kernel.clone().plan(&layouts)?;
+        Arc::make_mut(&mut action.call).launch = launch.into();
         if let Place::Temp(workspace) = action.workspace {
             temps[workspace].bytes = action.launch.workspace_bytes();
         }
@@ -126,7 +127,8 @@ impl Mover<'_> {
         spared.iter().for_each(|used| self.fates[used.time] = Fate::Dropped);
         for Use { time, index, layout } in uses {
             let action = &mut self.actions[time];
-            (action.places[index], action.layouts[index]) = (whole, layout);
+            action.places[index] = whole;
+            Arc::make_mut(&mut action.call).layouts[index] = layout;
         }
         Some(())
     }
@@ -135,8 +137,8 @@ impl Mover<'_> {
     fn uses_within(&self, columns: &Columns, part: usize) -> Option<Vec<Use>> {
         let mut uses = Vec::new();
         for time in self.temps[part].life().filter(|&time| self.fates[time] != Fate::Dropped) {
-            let Action { kernel, places, layouts, operand_count, is_copy, .. } =
-                &self.actions[time];
+            let Action { call, places, .. } = &self.actions[time];
+            let Call { kernel, layouts, operand_count, is_copy, .. } = &**call;
             for index in (0..places.len()).filter(|&index| places[index] == Place::Temp(part)) {
                 let layout = columns.relocated(&layouts[index])?;
                 let is_accepted = match index.checked_sub(*operand_count) {

@@ -1,22 +1,15 @@
 //! The memory that a run will need, worked out from its plans without running it.
 
-use alloc::{collections::BTreeMap, sync::Arc, vec, vec::Vec};
+use alloc::{sync::Arc, vec, vec::Vec};
 use core::ops::RangeInclusive;
 
-use hashbrown::HashMap;
-
 use super::{
-    actions::{BlockName, Export, Plan},
+    actions::Plan,
     lifetimes,
     offsets::{self, Temp},
     program::{Program, total},
 };
-use crate::{
-    Interrupt, Result, bail, heap,
-    memory::Buffer,
-    program::prepare::{Segment, Stage},
-    tensor::{DType, Layout, Shape},
-};
+use crate::{Result, ensure, program::prepare::Segment, tensor::Shape};
 
 /// The bytes that a program needs for inputs of certain shapes, over all its devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,34 +47,24 @@ pub struct Occupancy {
     pub steps: RangeInclusive<usize>,
 }
 
-/// The plans that a run will follow, and the size that each of a context's blocks will reach.
-pub struct Forecast<'a> {
-    plans: Vec<(&'a Segment, Arc<Plan>)>,
-    pub demands: BTreeMap<BlockName, usize>,
-}
-
-impl Forecast<'_> {
-    /// What all the blocks take of the budget.
-    pub fn bytes(&self) -> usize {
-        total(self.demands.values().copied())
-    }
-}
-
 impl Program {
     /// What a run on inputs of these shapes needs, or `None` if that depends on their elements.
+    /// Either branch of an `If` may be taken, and a `Loop` makes as many trips as it may.
     pub fn predict(&self, shapes: &[Shape]) -> Result<Option<Footprint>> {
-        let Some(forecast) = self.forecast(shapes, usize::MAX)? else { return Ok(None) };
-        let slots = forecast.demands.iter().filter(|(name, _)| name.value.is_some());
-        let (all, slots) = (forecast.bytes(), total(slots.map(|(_, &bytes)| bytes)));
         let (mut blocks, mut live) = (vec![0; self.prepared.devices.len()], 0);
-        for (segment, plan) in &forecast.plans {
+        let mut measure = |segment: &Segment, plan: &Plan| {
             let mut values = plan.temps.clone();
             values.retain(|temp| !temp.is_workspace);
             let block = offsets::assign(&mut values, plan.literals.len());
             blocks[segment.device] = block.max(blocks[segment.device]);
             let live_bytes = lifetimes::live_bytes(&values, plan.actions.len());
             live = live_bytes.into_iter().fold(live, usize::max);
-        }
+        };
+        let Some(forecast) = self.forecast(shapes, usize::MAX, &mut measure)? else {
+            return Ok(None);
+        };
+        let slots = forecast.demands.iter().filter(|(name, _)| name.value.is_some());
+        let (all, slots) = (forecast.bytes(), total(slots.map(|(_, &bytes)| bytes)));
         let activations = total(blocks.into_iter().chain([slots])).min(all);
         let live_activations = live.saturating_add(slots);
         Ok(Some(Footprint {
@@ -99,23 +82,20 @@ impl Program {
         let mut room = self.budget().room();
         for _ in 0..runs.max(1) {
             room = room.saturating_sub(self.queue_bytes());
-            let Some(forecast) = self.forecast(shapes, room)? else { return Ok(None) };
+            let Some(forecast) = self.forecast(shapes, room, &mut |_, _| ())? else {
+                return Ok(None);
+            };
             let Some(left) = room.checked_sub(forecast.bytes()) else { return Ok(Some(false)) };
             room = left;
         }
         Ok(Some(true))
     }
 
-    /// Where and when each value and workspace lives in a run on inputs of these shapes.
+    /// Where and when each value and workspace lives in a run on inputs of these shapes. Branches
+    /// follow one another, and a loop's body appears once for each of its plans.
     pub fn memory_map(&self, shapes: &[Shape]) -> Result<Vec<Occupancy>> {
-        let Some(forecast) = self.forecast(shapes, usize::MAX)? else {
-            bail!(
-                Unsupported,
-                "the model's steps or sizes depend on its data, so it has no one plan"
-            )
-        };
         let (mut occupancies, mut start) = (Vec::new(), 0);
-        for (segment, plan) in forecast.plans {
+        let mut add = |segment: &Segment, plan: &Plan| {
             for temp in plan.temps.iter().filter(|temp| temp.bytes > 0) {
                 let &Temp { offset, bytes, first, last, .. } = temp;
                 let origin = segment.tasks[plan.actions[first].task].node.origin.clone();
@@ -123,51 +103,12 @@ impl Program {
                 occupancies.push(Occupancy { origin, offset, bytes, steps });
             }
             start += plan.actions.len();
-        }
+        };
+        ensure!(
+            self.forecast(shapes, usize::MAX, &mut add)?.is_some(),
+            Unsupported,
+            "the model's steps or sizes depend on its data, so it has no one plan"
+        );
         Ok(occupancies)
-    }
-
-    pub(in crate::program) fn forecast(
-        &self,
-        shapes: &[Shape],
-        room: usize,
-    ) -> Result<Option<Forecast<'_>>> {
-        let (program, host) = (&self.prepared, self.prepared.host());
-        let specs = &program.signature.inputs;
-        let dtype = |index: usize| specs.get(index).map_or(DType::F32, |spec| spec.dtype);
-        program.check_inputs(shapes.iter().enumerate().map(|(at, shape)| (dtype(at), shape)))?;
-        heap::ensure_room(program.value_count * size_of::<Export>())?;
-        let (mut plans, mut demands, mut key) = (Vec::new(), BTreeMap::new(), Vec::new());
-        let mut slots = HashMap::new();
-        for (index, (&value, shape)) in program.root.inputs.iter().zip(shapes).enumerate() {
-            let layout = Layout::dense(dtype(index), shape.clone());
-            if program.returned.contains_key(&value) {
-                demands.insert(BlockName::slot(value, host), layout.dense_bytes());
-            }
-            slots.insert(value, Export::new(value, layout, host));
-        }
-        for stage in &program.root.stages {
-            let Stage::Segment(segment) = stage else { return Ok(None) };
-            if segment.imports.iter().any(|it| it.in_key && slots[&it.value].known.is_none()) {
-                return Ok(None);
-            }
-            let imports = segment.imports.iter().map(|import| {
-                let Export { layout, known, .. } = &slots[&import.value];
-                let known = known.as_ref().filter(|_| import.in_key);
-                (layout, known.map(|known| Buffer::from_slice(known.bytes())))
-            });
-            let plan = self.plan(segment, imports, room, &mut key, &Interrupt::default())?;
-            let missing = |value| {
-                let Export { layout, home, .. } = &slots[&value];
-                (*home != segment.device).then(|| layout.dense_bytes())
-            };
-            for (name, bytes) in plan.demands(segment, missing) {
-                let most = demands.entry(name).or_default();
-                *most = bytes.max(*most);
-            }
-            slots.extend(plan.exports.iter().map(|export| (export.value, export.clone())));
-            plans.push((segment, plan));
-        }
-        Ok(Some(Forecast { plans, demands }))
     }
 }

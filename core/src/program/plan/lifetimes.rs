@@ -2,9 +2,15 @@
 
 use alloc::{vec, vec::Vec};
 
+use hashbrown::HashSet;
+
 use super::{
-    actions::{Action, Place},
+    actions::{Action, Export, Place},
     offsets::Temp,
+};
+use crate::{
+    graph::Value,
+    program::prepare::{Segment, Task},
 };
 
 /// Finds each temporary's first and last use. One that has none takes no memory.
@@ -37,6 +43,34 @@ pub fn live_bytes(temps: &[Temp], actions: usize) -> Vec<usize> {
         live
     };
     born.into_iter().zip(dead).map(during).collect()
+}
+
+/// Finds the exports that one launch makes by updating an input of the model, which nothing reads later.
+pub fn find_updates(segment: &Segment, actions: &[Action], exports: &mut [Export]) {
+    if !segment.tasks.iter().any(Task::is_update) {
+        return;
+    }
+    let finals = segment.imports.iter().filter(|import| import.is_final);
+    let mut unread: HashSet<Value> = finals.map(|import| import.value).collect();
+    for action in actions.iter().rev() {
+        let (operands, output) = (&action.places[..action.operand_count], action.operand_count);
+        for place in &operands[1.min(output)..] {
+            if let Place::Slot(value) = place {
+                unread.remove(value);
+            }
+        }
+        if let Some(Place::Slot(input)) = operands.first()
+            && unread.remove(input)
+            && let Place::Slot(result) = action.places[output]
+            && let Ok(at) = segment.exports.binary_search(&result)
+        {
+            let (from, to) = (&action.layouts[0], &action.layouts[output]);
+            let is_whole = *to == exports[at].layout && from.shape == to.shape;
+            let is_update = !action.is_copy && segment.tasks[action.task].is_update();
+            let is_alike = from.offset == 0 && from.is_dense() && action.launch.may_overwrite(0);
+            exports[at].updates = (is_update && is_whole && is_alike).then_some(*input);
+        }
+    }
 }
 
 /// Lets an output take over the temporary of an operand that dies in the making of it.

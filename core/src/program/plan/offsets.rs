@@ -8,8 +8,10 @@ use core::ops::RangeInclusive;
 
 use crate::memory::rounded;
 
-/// Placing by size compares every pair of temporaries, so it is kept for plans up to this long.
+/// Placing by size may compare every pair of temporaries, so it is kept for plans up to this long.
 const MAX_PLACED_BY_SIZE: usize = 2048;
+/// A temporary that lives for fewer actions is brief.
+const BRIEF_LIFE: usize = 16;
 
 /// A temporary: a part of the block for a range of actions.
 #[derive(Clone, Debug, Default)]
@@ -55,22 +57,48 @@ pub fn assign(temps: &mut [Temp], start: usize) -> usize {
     temps.iter().map(Temp::end).fold(start, usize::max)
 }
 
+/// As [`assign`], with the offsets of the `earlier` temporaries if those are alike. It leaves these there.
+pub fn reassign(temps: &mut [Temp], start: usize, earlier: &mut Vec<Temp>) -> usize {
+    let needs = |temp: &Temp| (temp.bytes, temp.first, temp.last);
+    if !temps.iter().map(needs).eq(earlier.iter().map(needs)) {
+        *earlier = temps.to_vec();
+        assign(earlier, 0);
+    }
+    for (temp, placed) in temps.iter_mut().zip(earlier).filter(|(temp, _)| temp.bytes > 0) {
+        temp.offset = placed.offset.saturating_add(start);
+    }
+    temps.iter().map(Temp::end).fold(start, usize::max)
+}
+
 /// Puts each temporary in the lowest gap between the larger ones that it lives beside.
 fn largest_first(temps: &mut [Temp], order: &[usize], start: usize) {
-    let mut by_offset: Vec<Temp> = Vec::with_capacity(order.len());
+    // Most temporaries are brief, and live beside only those that begin near them in time.
+    let is_brief = |temp: &Temp| temp.last - temp.first < BRIEF_LIFE;
+    let periods = temps.iter().map(|temp| temp.last / BRIEF_LIFE + 1).max().unwrap_or(0);
+    let (mut brief, mut lasting) = (alloc::vec![Vec::new(); periods], Vec::<usize>::new());
+    let mut neighbours = Vec::new();
     for &index in order {
-        let temp = &mut temps[index];
-        temp.offset = start;
-        for other in &by_offset {
-            if temp.end() <= other.offset {
+        let temp = &temps[index];
+        let near = &brief[(temp.first / BRIEF_LIFE).saturating_sub(1)..=temp.last / BRIEF_LIFE];
+        let others = lasting.iter().chain(near.iter().flatten()).map(|&other| &temps[other]);
+        neighbours.clear();
+        neighbours
+            .extend(others.filter(|other| other.overlaps(temp)).map(|it| (it.offset, it.end())));
+        neighbours.sort_unstable();
+        let (mut offset, size) = (start, rounded(temp.bytes));
+        for &(other, end) in &neighbours {
+            if offset.saturating_add(size) <= other {
                 break;
             }
-            if other.overlaps(temp) {
-                temp.offset = temp.offset.max(other.end());
+            offset = offset.max(end);
+        }
+        match is_brief(temp) {
+            true => brief[temp.first / BRIEF_LIFE].push(index),
+            false => {
+                lasting.insert(lasting.partition_point(|&it| temps[it].offset < offset), index)
             }
         }
-        by_offset
-            .insert(by_offset.partition_point(|other| other.offset < temp.offset), temp.clone());
+        temps[index].offset = offset;
     }
 }
 

@@ -138,7 +138,10 @@ impl Program {
         });
         let given = given.collect::<Result<_>>()?;
         let id = self.plans_made.fetch_add(1, Ordering::Relaxed);
-        let plan = Arc::new(planner::plan(&self.prepared, segment, given, id, lean, interrupt)?);
+        let mut memo = if lean { None } else { cache.take_memo() };
+        let plan = planner::plan(&self.prepared, segment, given, (id, lean), &mut memo, interrupt)?;
+        let plan = Arc::new(plan);
+        memo.into_iter().filter(|_| !lean).for_each(|memo| cache.keep_memo(memo));
         cache.insert(key, plan.clone());
         Ok(plan)
     }

@@ -5,13 +5,16 @@ use alloc::vec::Vec;
 
 use hashbrown::HashMap;
 
-use super::actions::Place;
+use super::{
+    actions::Place,
+    memo::{Id, Memo},
+};
 use crate::{
     Result, bail,
     graph::Value,
     heap,
     memory::rounded,
-    program::prepare::{Segment, Task, Weights},
+    program::prepare::{Segment, Weights},
     tensor::{Layout, Tensor},
 };
 
@@ -26,17 +29,18 @@ pub struct Located {
 }
 
 /// What the planner has of a value: its place on the device, its elements, or both.
+#[derive(Clone, Copy)]
 pub struct ValueEntry {
-    pub located: Located,
-    pub known: Option<Tensor>,
+    pub layout: Id,
+    pub place: Place,
+    pub known: Option<Id>,
 }
 
 pub struct ValueTable<'a> {
+    pub memo: &'a mut Memo,
     weights: &'a Weights,
     device: usize,
-    /// Entries are large, so they lie in a list and only their positions are hashed.
-    positions: HashMap<Value, usize>,
-    entries: Vec<ValueEntry>,
+    entries: HashMap<Value, ValueEntry>,
     /// What [`Place::Literal`] refers to.
     literals: Vec<u8>,
     /// The values that have been put in each temporary, if some task may update one in place.
@@ -45,61 +49,87 @@ pub struct ValueTable<'a> {
 
 impl<'a> ValueTable<'a> {
     /// Knows of the segment's `imports`, and of nothing else yet.
-    pub fn new(segment: &Segment, imports: Vec<Given>, weights: &'a Weights) -> Self {
-        let capacity = segment.imports.len() + 2 * segment.tasks.len();
+    pub fn new(
+        segment: &Segment,
+        imports: Vec<Given>,
+        weights: &'a Weights,
+        memo: &'a mut Memo,
+        updates_temps: bool,
+    ) -> Result<Self> {
         let mut all = Self {
+            memo,
             weights,
             device: segment.device,
-            positions: HashMap::with_capacity(capacity),
-            entries: Vec::with_capacity(capacity),
+            entries: HashMap::with_capacity(segment.imports.len() + 2 * segment.tasks.len()),
             literals: Vec::new(),
-            tenants: segment.tasks.iter().any(Task::is_update).then(HashMap::new),
+            tenants: updates_temps.then(HashMap::new),
         };
         for (import, (layout, known)) in segment.imports.iter().zip(imports) {
             let place = if import.on_device { Place::Slot(import.value) } else { Place::Nowhere };
-            all.add(import.value, ValueEntry { located: Located { layout, place }, known });
+            let known = known.map(|known| all.memo.intern_tensor(known)).transpose()?;
+            let layout = all.memo.intern_layout(&layout);
+            all.add(import.value, ValueEntry { layout, place, known });
         }
-        all
+        Ok(all)
     }
 
     /// Adds a value that the run computes.
-    pub fn add_located(&mut self, value: Value, located: Located) {
-        self.add(value, ValueEntry { located, known: None });
+    pub fn add_placed(&mut self, value: Value, layout: Id, place: Place) {
+        self.add(value, ValueEntry { layout, place, known: None });
+    }
+
+    pub fn add_located(&mut self, value: Value, Located { layout, place }: &Located) -> Id {
+        let layout = self.memo.intern_layout(layout);
+        self.add_placed(value, layout, *place);
+        layout
     }
 
     /// Adds a result of shape arithmetic.
-    pub fn add_known(&mut self, value: Value, tensor: Tensor) {
-        let located = Located { layout: tensor.layout().clone(), place: Place::Nowhere };
-        self.add(value, ValueEntry { located, known: Some(tensor) });
+    pub fn add_known(&mut self, value: Value, tensor: Id) {
+        let layout = self.memo.tensor(tensor).1;
+        self.add(value, ValueEntry { layout, place: Place::Nowhere, known: Some(tensor) });
     }
 
-    /// Adds `value` if it is a constant, and is not here yet.
-    pub fn admit_constant(&mut self, value: Value) {
-        if !self.positions.contains_key(&value)
-            && let Some(constant) = self.weights.constant(value)
-        {
-            let (layout, place) = match &constant.homes[self.device] {
-                Some((resident, layout)) => (layout, Place::Weight(*resident)),
-                None => (&constant.layout, Place::Nowhere),
-            };
-            let located = Located { layout: layout.clone(), place };
-            self.add(value, ValueEntry { located, known: constant.known.clone() });
+    /// What there is of `value`, which is first added if it is a constant that is not here yet.
+    pub fn admit(&mut self, value: Value) -> Result<ValueEntry> {
+        if let Some(&entry) = self.entries.get(&value) {
+            return Ok(entry);
         }
+        let constant = self.weights.constant(value).expect("a value is defined before its use");
+        let (layout, place) = match &constant.homes[self.device] {
+            Some((resident, layout)) => (layout, Place::Weight(*resident)),
+            None => (&constant.layout, Place::Nowhere),
+        };
+        let (layout, known) = match self.memo.constants.get(&value) {
+            Some(&ids) => ids,
+            None => {
+                let known = constant.known.clone().map(|known| self.memo.intern_tensor(known));
+                let ids = (self.memo.intern_layout(layout), known.transpose()?);
+                *self.memo.constants.entry(value).or_insert(ids)
+            }
+        };
+        self.add(value, ValueEntry { layout, place, known });
+        Ok(ValueEntry { layout, place, known })
     }
 
-    pub fn get(&self, value: Value) -> &ValueEntry {
-        &self.entries[self.positions[&value]]
+    pub fn get(&self, value: Value) -> ValueEntry {
+        self.entries[&value]
     }
 
     pub fn layout(&self, value: Value) -> &Layout {
-        &self.get(value).located.layout
+        self.memo.layout(self.get(value).layout)
+    }
+
+    /// The elements of `value`, if the planner has them.
+    pub fn tensor(&self, value: Value) -> Option<&Tensor> {
+        self.get(value).known.map(|known| &self.memo.tensor(known).0)
     }
 
     /// The elements of each of `values`.
     pub fn known(&self, values: &[Value]) -> Result<Vec<Tensor>> {
         let mut known = Vec::with_capacity(values.len());
         for &value in values {
-            let Some(tensor) = &self.get(value).known else {
+            let Some(tensor) = self.tensor(value) else {
                 bail!(Unsupported, "a size depends on a value that the host does not have")
             };
             known.push(tensor.clone());
@@ -107,42 +137,44 @@ impl<'a> ValueTable<'a> {
         Ok(known)
     }
 
-    /// Where a value is on the device. A result of shape arithmetic is first made a literal.
-    pub fn locate(&mut self, value: Value) -> Result<Located> {
-        let entry = &mut self.entries[self.positions[&value]];
-        if let (Place::Nowhere, Some(known)) = (entry.located.place, &entry.known) {
-            let dense = known.to_dense()?;
+    /// As [`Self::admit`], for a value that the device reads. A result of shape arithmetic is first
+    /// made a literal.
+    pub fn place(&mut self, value: Value) -> Result<ValueEntry> {
+        let mut entry = self.admit(value)?;
+        if let (Place::Nowhere, Some(known)) = (entry.place, entry.known) {
+            let dense = self.memo.tensor(known).0.to_dense()?;
             let (offset, length) = (self.literals.len(), dense.bytes().len());
             heap::reserve(&mut self.literals, rounded(length))?;
             self.literals.extend_from_slice(dense.bytes());
             self.literals.resize(rounded(offset + length), 0);
-            let place = Place::Literal { offset, length };
-            entry.located = Located { layout: dense.layout().clone(), place };
+            entry.place = Place::Literal { offset, length };
+            entry.layout = self.memo.intern_layout(dense.layout());
+            self.entries.insert(value, entry);
         }
-        Ok(entry.located.clone())
+        Ok(entry)
+    }
+
+    /// Where a value is on the device, once it has been [placed](Self::place).
+    pub fn locate(&mut self, value: Value) -> Result<Located> {
+        let ValueEntry { layout, place, .. } = self.place(value)?;
+        Ok(Located { layout: self.memo.layout(layout).clone(), place })
     }
 
     /// Has later users read `value` from a copy.
-    pub fn relocate(&mut self, value: Value, copy: Located) {
-        self.note_tenant(value, copy.place);
-        self.entries[self.positions[&value]].located = copy;
+    pub fn relocate(&mut self, value: Value, copy: &Located) {
+        let layout = self.memo.intern_layout(&copy.layout);
+        self.add(value, ValueEntry { layout, place: copy.place, ..self.get(value) });
     }
 
     /// The values in temporary number `temp` that are still `needed`. The others are forgotten.
     pub fn tenants(&mut self, temp: usize, needed: impl Fn(Value) -> bool) -> Vec<Value> {
-        let Self { tenants, entries, positions, .. } = self;
+        let Self { tenants, entries, .. } = self;
         let Some(tenants) = tenants.as_mut().and_then(|all| all.get_mut(&temp)) else {
             return Vec::new();
         };
-        let is_there = |value| entries[positions[&value]].located.place == Place::Temp(temp);
+        let is_there = |value| entries[&value].place == Place::Temp(temp);
         tenants.retain(|&value| needed(value) && is_there(value));
         tenants.clone()
-    }
-
-    fn note_tenant(&mut self, value: Value, place: Place) {
-        if let (Some(tenants), Place::Temp(temp)) = (&mut self.tenants, place) {
-            tenants.entry(temp).or_default().push(value);
-        }
     }
 
     pub fn into_literals(self) -> Vec<u8> {
@@ -150,8 +182,9 @@ impl<'a> ValueTable<'a> {
     }
 
     fn add(&mut self, value: Value, entry: ValueEntry) {
-        self.note_tenant(value, entry.located.place);
-        self.positions.insert(value, self.entries.len());
-        self.entries.push(entry);
+        if let (Some(tenants), Place::Temp(temp)) = (&mut self.tenants, entry.place) {
+            tenants.entry(temp).or_default().push(value);
+        }
+        self.entries.insert(value, entry);
     }
 }

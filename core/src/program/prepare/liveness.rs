@@ -6,7 +6,7 @@ use alloc::{vec, vec::Vec};
 use super::stages::{Control, Routine, Stage};
 use crate::{graph::Value, primitive::Primitive};
 
-/// Sets the `last_uses` of every routine and control, and `is_last_use` of every import.
+/// Sets the `last_uses` of every routine and control, and how each import is used.
 pub fn mark_last_uses(root: &mut Routine, value_count: usize) {
     let (is_live, loops_around) = (vec![false; value_count], vec![None; value_count]);
     Liveness { is_live, newly_live: Vec::new(), loops_around }.routine(root, 0);
@@ -44,6 +44,10 @@ impl Liveness {
             match stage {
                 Stage::Segment(segment) => {
                     for import in &mut segment.imports {
+                        let index = import.value.index();
+                        import.is_final = loops == 0
+                            && self.loops_around[index].is_none()
+                            && !self.is_live[index];
                         import.is_last_use = self.is_last_use(import.value, loops);
                     }
                 }

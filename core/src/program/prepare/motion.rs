@@ -1,4 +1,5 @@
-//! Moves the nodes of a loop's body, so that a trip costs no more than what it changes.
+//! Moves the nodes of a block, so that a loop's trip or a decoder's token costs no more than what
+//! it changes.
 
 use alloc::vec::Vec;
 use core::mem::take;
@@ -7,7 +8,7 @@ use hashbrown::{HashMap, HashSet};
 
 use crate::{
     graph::{Block, Node, Value},
-    primitive::{Primitive, SequenceOp},
+    primitive::{Primitive, SequenceOp, View},
 };
 
 /// Takes from `body` what it computes alike on every trip, as a block to run before the first.
@@ -30,6 +31,22 @@ pub fn take_invariants(body: &mut Block) -> Block {
     }
     let nodes = body.nodes.extract_if(.., |node| has_output_in(node, &needed)).collect();
     Block { nodes, ..Block::default() }
+}
+
+/// Moves each [`View::Prologue`] to the front with all that it needs, and counts those nodes.
+#[inline(never)]
+pub fn hoist_prologue(nodes: &mut Vec<Node>) -> usize {
+    let mut needed = HashSet::new();
+    for node in nodes.iter().rev() {
+        if node.primitive == Primitive::View(View::Prologue) || has_output_in(node, &needed) {
+            needed.extend(&node.outputs);
+            node.for_each_use(&mut |value| _ = needed.insert(value));
+        }
+    }
+    let prologue: Vec<_> = nodes.extract_if(.., |node| has_output_in(node, &needed)).collect();
+    let length = prologue.len();
+    nodes.splice(..0, prologue);
+    length
 }
 
 /// Puts off each update of a value until after its other readers, so that it can be done in place;
@@ -68,9 +85,8 @@ fn waiting_for_readers(nodes: &[Node]) -> HashSet<Value> {
 /// Visits the values whose memory `node` would take over.
 fn for_each_updated(node: &Node, visit: &mut dyn FnMut(Value)) {
     match node.primitive {
-        Primitive::Scatter { .. } | Primitive::Sequence(SequenceOp::Insert | SequenceOp::Erase) => {
-            visit(node.inputs[0]);
-        }
+        _ if node.primitive.is_update() => visit(node.inputs[0]),
+        Primitive::Sequence(SequenceOp::Insert | SequenceOp::Erase) => visit(node.inputs[0]),
         Primitive::Loop => node.inputs[2..].iter().copied().for_each(visit),
         Primitive::If => {
             let nested = node.blocks.iter().flat_map(|block| &block.nodes);

@@ -151,9 +151,13 @@ struct Preparer<'a> {
 
 impl Preparer<'_> {
     /// This recurses, so all that it can is kept out of its frame.
-    fn routine(&mut self, block: Block) -> Result<Routine> {
+    fn routine(&mut self, mut block: Block) -> Result<Routine> {
         let mut scheduler = Box::<Scheduler>::default();
-        for mut node in block.nodes {
+        let prologue = motion::hoist_prologue(&mut block.nodes);
+        for (at, mut node) in block.nodes.into_iter().enumerate() {
+            if at == prologue {
+                self.hand_over(&[], &mut scheduler)?;
+            }
             if !node.primitive.is_control() {
                 self.add_task(node, &mut scheduler)?;
                 continue;
@@ -200,8 +204,7 @@ impl Preparer<'_> {
         // Packing may widen a byte to four, and pad it.
         let packed_sizes = constants().map(|tensor| tensor.bytes().len().saturating_mul(64));
         let packed_bytes = packed_sizes.fold(0, usize::saturating_add);
-        let is_product = matches!(node.primitive, Primitive::MatMul | Primitive::Conv(_));
-        let scratch_bytes = if is_product { scratch_bytes } else { 0 };
+        let scratch_bytes = if node.primitive.takes_weights() { scratch_bytes } else { 0 };
         self.headroom.take_apart(KERNEL_BYTES.saturating_add(scratch_bytes))?;
 
         let origin = node.origin.clone();

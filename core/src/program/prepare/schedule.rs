@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use super::stages::{Import, Segment, Stage, Task, Work, known_inputs};
 use crate::{
     graph::{Block, Node, Value, Values},
-    primitive::Primitive,
+    primitive::{Primitive, View},
 };
 
 /// The most elements of a tensor that counts as part of shape arithmetic by its size alone.
@@ -39,8 +39,13 @@ impl ShapeArithmetic {
         let initial =
             |value| values[value].constant().map_or(Dependence::Data, |_| Dependence::Small);
         let mut dependences: Vec<Dependence> = values.all().map(initial).collect();
+        // To its users, what a prologue gives is data, or each of its values would need a plan.
+        let mut in_prologue = vec![false; values.count()];
         for (node, _) in &nodes {
-            let inherited = node.inputs.iter().map(|input| dependences[input.index()]);
+            let inherited = node.inputs.iter().map(|input| match in_prologue[input.index()] {
+                true => Dependence::Data,
+                false => dependences[input.index()],
+            });
             let dependence = match node.primitive {
                 Primitive::Shape => Dependence::Small,
                 _ if !node.primitive.is_pure() => Dependence::Data,
@@ -49,7 +54,10 @@ impl ShapeArithmetic {
                 }
                 _ => inherited.fold(Dependence::Shapes, Dependence::max),
             };
-            node.outputs.iter().for_each(|output| dependences[output.index()] = dependence);
+            for output in &node.outputs {
+                dependences[output.index()] = dependence;
+                in_prologue[output.index()] = node.primitive == Primitive::View(View::Prologue);
+            }
         }
         let (mut decides_size, mut planned) =
             (vec![false; values.count()], vec![false; values.count()]);
@@ -139,7 +147,13 @@ impl Scheduler {
 
     fn import(&mut self, value: Value) {
         self.import_places.entry(value).or_insert_with(|| {
-            let import = Import { value, on_device: false, in_key: false, is_last_use: false };
+            let import = Import {
+                value,
+                on_device: false,
+                in_key: false,
+                is_last_use: false,
+                is_final: false,
+            };
             self.open.imports.push(import);
             self.open.imports.len() - 1
         });

@@ -58,6 +58,8 @@ pub struct Import {
     pub in_key: bool,
     /// No later stage needs it, so the segment may write over it.
     pub is_last_use: bool,
+    /// It is the model's input, and no later stage needs it. So the caller may have it written over.
+    pub is_final: bool,
 }
 
 pub struct Task {
@@ -88,9 +90,9 @@ impl Task {
         known_inputs(&self.node, matches!(self.work, Work::Planned))
     }
 
-    /// Whether its output is its first operand with some elements changed.
+    /// Whether it launches an [update](Primitive::is_update).
     pub fn is_update(&self) -> bool {
-        matches!((&self.work, &self.node.primitive), (Work::Launched(_), Primitive::Scatter { .. }))
+        matches!(self.work, Work::Launched(_)) && self.node.primitive.is_update()
     }
 
     /// The inputs that must be in the device's memory.

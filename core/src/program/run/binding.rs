@@ -72,6 +72,10 @@ impl<'a> From<TensorRef<'a>> for BoundTensor<'a> {
 /// Kernels work in this memory directly if it is on their device and starts at a multiple of
 /// [`ALIGNMENT`](crate::memory::ALIGNMENT). Otherwise, and for launches that are recorded, it is
 /// copied from and to.
+///
+/// An output may be bound to the memory of an input, which then carries state from run to run. If
+/// the model only updates that input, as it does a KV cache, the run writes only what changes, and a
+/// run that fails may have written some of that.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Bindings<'a> {
     /// One for each input.

@@ -136,12 +136,13 @@ impl Context {
         self.check_usable(never)?;
         self.reservation = None;
         self.state.room = self.program.room();
-        let Some(forecast) = self.program.forecast(shapes, self.state.room)? else {
+        let Some(forecast) = self.program.forecast(shapes, self.state.room, &mut |_, _| ())? else {
             bail!(
                 Unsupported,
                 "the model's steps or sizes depend on its data, so its peak cannot be reserved"
             )
         };
+        self.state.memory.undo_exchanges();
         let demands = forecast.demands.iter().map(|(&name, &bytes)| (name, bytes));
         // Slack here could take the room of the next context that reserves.
         self.state.memory.provide(demands, usize::MAX, &mut self.state.queues, never)?;

@@ -17,7 +17,7 @@ use crate::{
     graph::Value,
     memory::{ALIGNMENT, Buffer},
     program::{
-        plan::{BlockName, Program},
+        plan::{BlockName, Export, Program},
         prepare::Prepared,
     },
     tensor::{DType, Layout, Scalar, Shape, per_axis},
@@ -64,8 +64,9 @@ impl Executor<'_, '_> {
         let (dtype, shape, input) = self.caller.input(index);
         let (layout, device) = (Layout::dense(dtype, shape.clone()), self.program.device_of(input));
         let alignment = if input.buffer.is_on_host() { dtype.size() } else { ALIGNMENT };
+        let is_state = self.state.output_spans.inputs_in(input.span()) > 0;
         // Outputs are read after the caller's inputs have gone.
-        let is_lent = self.is_usable_in_place(input, alignment)
+        let is_lent = self.is_usable_in_place(input, alignment, is_state)
             && !self.program.returned.contains_key(&value);
 
         let memory = &mut self.state.memory;
@@ -83,16 +84,23 @@ impl Executor<'_, '_> {
         queues.copy((input.buffer, device), (target, device), self.interrupt)
     }
 
-    /// Has `value`, which is about to be written on `device`, go straight to the caller if it can.
-    pub fn bind_output(&mut self, value: Value, device: usize) {
-        let Some(&Some(index)) = self.program.returned.get(&value) else { return };
-        let Some(target) = self.caller.output(index) else { return };
+    /// The caller's memory that `export` can be written straight to, if there is any.
+    pub fn destination(&self, export: &Export) -> Option<Borrowed> {
+        let index = (*self.program.returned.get(&export.value)?)?;
+        let (target, device) = (self.caller.output(index)?, export.home);
+        let is_input = |input: Value| {
+            let borrowed = self.state.memory.slot(input).borrowed;
+            let address = |it: Borrowed| self.caller.buffer(it.argument).address();
+            borrowed.is_some_and(|it| it.device == device && address(it) == target.buffer.address())
+        };
+        let is_usable = match self.state.output_spans.inputs_in(target.span()) {
+            0 => self.is_usable_in_place(target, ALIGNMENT, false),
+            1 => export.updates.is_some_and(is_input),
+            _ => false,
+        };
         let fits = self.program.device_of(target) == device
-            && self.state.memory.slot(value).layout.dense_bytes() <= target.buffer.len()
-            && self.is_usable_in_place(target, ALIGNMENT)
-            && !self.state.output_spans.holds_input(target.span());
-        self.state.memory.slot_mut(value).borrowed =
-            fits.then_some(Borrowed { argument: Argument::Output(index), device });
+            && export.layout.dense_bytes() <= target.buffer.len();
+        (is_usable && fits).then_some(Borrowed { argument: Argument::Output(index), device })
     }
 
     /// Copies to the caller the outputs that were not written there.
@@ -113,12 +121,13 @@ impl Executor<'_, '_> {
         Ok(())
     }
 
-    /// A recording repeats addresses, and the caller's may be others next time.
-    fn is_usable_in_place(&self, memory: Bound, alignment: usize) -> bool {
+    /// A recording repeats addresses, and the caller's may be others next time. State, which is both
+    /// an input and an output, is taken to stay where it is.
+    fn is_usable_in_place(&self, memory: Bound, alignment: usize, is_state: bool) -> bool {
         let device = &self.program.devices[self.program.device_of(memory)];
         !memory.is_distant
             && memory.buffer.address().0.is_multiple_of(alignment)
-            && !device.capabilities().contains(Capabilities::RECORDING)
+            && (is_state || !device.capabilities().contains(Capabilities::RECORDING))
     }
 
     /// Makes the elements of `value` current on `device`.

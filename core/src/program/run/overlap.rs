@@ -10,7 +10,8 @@ pub struct OutputSpans(Vec<OutputSpan>);
 struct OutputSpan {
     span: Range<usize>,
     output: usize,
-    holds_input: bool,
+    /// How many inputs have a part in it.
+    inputs: usize,
 }
 
 impl OutputSpans {
@@ -22,7 +23,7 @@ impl OutputSpans {
     ) -> Result<(), usize> {
         let outputs = outputs.enumerate().filter(|(_, span)| !span.is_empty());
         self.0.clear();
-        let untouched = |(output, span)| OutputSpan { span, output, holds_input: false };
+        let untouched = |(output, span)| OutputSpan { span, output, inputs: 0 };
         self.0.extend(outputs.map(untouched));
         self.0.sort_unstable_by_key(|target| target.span.start);
         if let Some([a, b]) = self.0.array_windows().find(|[a, b]| b.span.start < a.span.end) {
@@ -30,14 +31,14 @@ impl OutputSpans {
         }
         for input in inputs {
             let touched = self.touched_by(input);
-            self.0[touched].iter_mut().for_each(|target| target.holds_input = true);
+            self.0[touched].iter_mut().for_each(|target| target.inputs += 1);
         }
         Ok(())
     }
 
-    /// Whether a part of some input lies in the output at `span`.
-    pub fn holds_input(&self, span: Range<usize>) -> bool {
-        self.0[self.touched_by(span)].iter().any(|target| target.holds_input)
+    /// How many inputs have a part in the output at `span`.
+    pub fn inputs_in(&self, span: Range<usize>) -> usize {
+        self.0[self.touched_by(span)].iter().map(|target| target.inputs).sum()
     }
 
     fn touched_by(&self, span: Range<usize>) -> Range<usize> {
@@ -59,10 +60,7 @@ mod tests {
             ([30..40, 0..10, 15..15, 20..30, 10..20], OutputSpans::default());
         let inputs = [19..30, 5..5, 40..50];
         assert_eq!(targets.survey(inputs.into_iter(), outputs.iter().cloned()), Ok(()));
-        assert_eq!(
-            outputs.map(|span| targets.holds_input(span)),
-            [false, false, false, true, true]
-        );
+        assert_eq!(outputs.map(|span| targets.inputs_in(span)), [0, 0, 0, 1, 1]);
     }
 
     #[test]

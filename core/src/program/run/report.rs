@@ -39,8 +39,10 @@ pub fn flops(primitive: &Primitive, operands: &[Layout], outputs: &[Layout]) -> 
     let last = |layout: &Layout| layout.shape[layout.rank() - 1] as u64;
     let filter = |weights: &Layout| weights.shape[1..].iter().product::<usize>() as u64;
     let (points, each) = match primitive {
-        Primitive::Copy | Primitive::Gather(_) | Primitive::Pad(_) => (0, 0),
-        Primitive::MatMul => (count(&outputs[0]), 2 * last(&operands[0])),
+        Primitive::Copy | Primitive::Gather(_) | Primitive::Pad(_) | Primitive::Append => (0, 0),
+        Primitive::MatMul | Primitive::GroupedMatMul { .. } => {
+            (count(&outputs[0]), 2 * last(&operands[0]))
+        }
         Primitive::Conv(Conv { transposed: None, .. }) => {
             (count(&outputs[0]), 2 * filter(&operands[1]))
         }

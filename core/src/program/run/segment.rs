@@ -37,7 +37,7 @@ impl Executor<'_, '_> {
             (&memory.slot(import.value).layout, elements)
         });
         let plan = self.plans.plan(segment, imports, *room, key, self.interrupt)?;
-        self.state.provide_for(program, segment, &plan, self.interrupt)?;
+        self.provide_for(segment, &plan)?;
         for import in segment.imports.iter().filter(|import| import.on_device) {
             self.fetch(import.value, device)?;
         }
@@ -51,7 +51,7 @@ impl Executor<'_, '_> {
                 memory.exchange(export.value, import);
             }
             self.state.memory.define(export.value, &export.layout, export.home);
-            self.bind_output(export.value, export.home);
+            self.state.memory.slot_mut(export.value).borrowed = self.destination(export);
             if let Some(known) = &export.known {
                 let target = self.state.memory.elements(export.value, export.home, caller);
                 target.copy_from(Buffer::from_slice(known.bytes()));
@@ -64,7 +64,8 @@ impl Executor<'_, '_> {
         let key = if program.devices[device].capabilities().contains(Capabilities::RECORDING) {
             let imports = segment.imports.iter().filter(|it| it.on_device).map(|it| it.value);
             let exports = plan.exports.iter().filter(|it| it.home == device).map(|it| it.value);
-            memory.recording_key(plan.id, imports.chain(exports), queues, self.interrupt)?
+            let values = imports.chain(exports);
+            memory.recording_key(plan.id, (values, device), caller, queues, self.interrupt)?
         } else {
             0
         };
@@ -83,8 +84,8 @@ impl Executor<'_, '_> {
                 let mut launch_all = |queue: &mut dyn Queue| {
                     plan.actions.iter().try_for_each(|action| launcher.launch(action, queue))
                 };
-                // SAFETY: the key tells plans and their slots' memory apart, recordings are forgotten
-                // when memory moves, and a device that records never uses the caller's in place.
+                // SAFETY: the key tells apart plans, and the memory that their slots have or borrow.
+                // Recordings are forgotten when the activations move.
                 unsafe { queue.replay(key, &mut launch_all, self.interrupt) }
             }
             Some(observer) => plan.actions.iter().try_for_each(|action| {
@@ -96,30 +97,23 @@ impl Executor<'_, '_> {
             }),
         }
     }
-}
 
-impl RunState {
-    fn provide_for(
-        &mut self,
-        program: &Prepared,
-        segment: &Segment,
-        plan: &Plan,
-        interrupt: &Interrupt,
-    ) -> Result<()> {
+    fn provide_for(&mut self, segment: &Segment, plan: &Plan) -> Result<()> {
         let missing = |value: Value| {
-            let slot = self.memory.slot(value);
+            let slot = self.state.memory.slot(value);
             (!slot.is_current[segment.device]).then(|| slot.layout.dense_bytes())
         };
-        let demands = || plan.demands(segment, missing);
-        if demands().all(|(name, bytes)| self.memory.block(name).len() >= bytes) {
+        let demands = || plan.demands(segment, missing, |it| self.destination(it).is_some());
+        if demands().all(|(name, bytes)| self.state.memory.block(name).len() >= bytes) {
             return Ok(());
         }
         heap::ensure_room(demands().count() * 3 * size_of::<(BlockName, usize)>())?;
         let demands: Vec<_> = demands().collect();
         // Only a program's one stage knows that nothing more will be asked for.
-        let is_alone = matches!(program.root.stages[..], [Stage::Segment(_)]);
+        let is_alone = matches!(self.program.root.stages[..], [Stage::Segment(_)]);
         let still_to_come = if is_alone { 0 } else { usize::MAX };
-        self.memory.provide(demands.into_iter(), still_to_come, &mut self.queues, interrupt)
+        let RunState { memory, queues, .. } = &mut *self.state;
+        memory.provide(demands.into_iter(), still_to_come, queues, self.interrupt)
     }
 }
 

@@ -52,7 +52,10 @@ pub struct Memory {
     directories: Vec<Directory>,
     /// Whether some slots have one another's storage.
     has_exchanged: bool,
-    /// A number for each list of storages that a recorded segment has run on.
+    /// For each block, a number that no other has had, and that changes when it moves.
+    versions: Vec<usize>,
+    next_version: usize,
+    /// A number for each list of versions and lent addresses that a recorded segment has run on.
     arrangements: HashMap<Vec<usize>, usize>,
     /// Reused for looking one up.
     arrangement: Vec<usize>,
@@ -64,7 +67,7 @@ pub struct Memory {
 impl Memory {
     /// A bound on the heap that [`Self::new`] takes, and that it takes to provide all the blocks.
     pub fn heap_bytes(program: &Prepared) -> usize {
-        let blocks = program.devices.len() * 4 * size_of::<Scratch>();
+        let blocks = program.devices.len() * 4 * size_of::<(Scratch, usize)>();
         program.value_count * (size_of::<(Slot, Directory, usize, usize)>() + blocks)
     }
 
@@ -79,9 +82,12 @@ impl Memory {
         let slots = crossing.into_iter().map(|crosses| crosses.then(&mut new_slot)).collect();
         let devices = program.devices.iter().cycle().take((storages + 1) * program.devices.len());
         let empty = devices.map(|device| Scratch::new(device.arena().empty(Purpose::Activations)));
+        let blocks: Vec<_> = empty.collect();
         Self {
             slots,
-            blocks: empty.collect(),
+            versions: (0..blocks.len()).collect(),
+            next_version: blocks.len(),
+            blocks,
             directories: (0..=storages).map(|_| Directory::default()).collect(),
             has_exchanged: false,
             arrangements: HashMap::new(),
@@ -134,32 +140,38 @@ impl Memory {
         }
     }
 
-    /// A key that stands for plan number `plan` on the memory that the slots of `values` have now.
+    /// A key that stands for plan number `plan` on the memory that the slots of `values` have now on
+    /// `device`. A recording thus outlasts the moving of slots that it does not use.
     pub fn recording_key(
         &mut self,
         plan: usize,
-        values: impl Iterator<Item = Value>,
+        (values, device): (impl Iterator<Item = Value>, usize),
+        caller: CallerMemory,
         queues: &mut Queues,
         interrupt: &Interrupt,
     ) -> Result<u64> {
-        let first = plan as u64 * MAX_ARRANGEMENTS as u64;
-        if !self.has_exchanged {
-            return Ok(first);
+        let mut places = core::mem::take(&mut self.arrangement);
+        places.clear();
+        for value in values {
+            places.extend(match self.slot(value).borrowed.filter(|it| it.device == device) {
+                Some(lent) => [usize::MAX, caller.buffer(lent.argument).address().0],
+                None => [self.versions[self.position(BlockName::slot(value, device))], 0],
+            });
         }
-        let mut storages = core::mem::take(&mut self.arrangement);
-        storages.clear();
-        storages.extend(values.map(|value| self.slot(value).storage));
-        self.arrangement = storages;
+        self.arrangement = places;
+        let key = |number: usize| plan as u64 * MAX_ARRANGEMENTS as u64 + number as u64;
         if let Some(&number) = self.arrangements.get(&self.arrangement) {
-            return Ok(first + number as u64);
+            return Ok(key(number));
         }
-        if self.arrangements.len() + 1 == MAX_ARRANGEMENTS {
-            self.before_moving(queues, interrupt)?;
+        if self.arrangements.len() == MAX_ARRANGEMENTS {
+            queues.wait(interrupt)?;
+            queues.forget_recordings();
+            self.arrangements.clear();
         }
         heap::ensure_room(size_of_val(&self.arrangement[..]))?;
-        let number = self.arrangements.len() + 1;
+        let number = self.arrangements.len();
         self.arrangements.insert(self.arrangement.clone(), number);
-        Ok(first + number as u64)
+        Ok(key(number))
     }
 
     /// A device that has the current elements of `value`.
@@ -198,20 +210,29 @@ impl Memory {
         if demands.clone().all(|(name, bytes)| self.block(name).len() >= bytes) {
             return Ok(());
         }
-        // No work and no recording refers to a block that is still empty.
+        // No work refers to a block that is still empty.
         if demands.clone().any(|(name, _)| !self.block(name).is_empty()) {
-            self.before_moving(queues, interrupt)?;
+            self.literals_of = Default::default();
+            queues.wait(interrupt)?;
         }
         // Only the blocks that are asked for are visited, since each of many segments comes here.
-        heap::ensure_room(demands.clone().count() * 16 * size_of::<usize>())?;
+        heap::ensure_room(demands.clone().count() * 24 * size_of::<usize>())?;
         let mut wanted = BTreeMap::new();
         wanted.extend(demands.map(|(name, bytes)| (self.position(name), bytes)));
+        let extent = |block: &Scratch| (block.buffer().address(), block.buffer().len());
+        let before: Vec<_> = wanted.keys().map(|&at| (at, extent(&self.blocks[at]))).collect();
         let (mut rest, mut passed) = (self.blocks.iter_mut(), 0);
         let blocks = wanted.into_iter().filter_map(|(position, bytes)| {
             let skipped = position - core::mem::replace(&mut passed, position + 1);
             Some((rest.nth(skipped)?.get_mut(), bytes))
         });
-        Allocation::regrow_together(&mut blocks.collect::<Vec<_>>(), still_to_come)
+        let outcome = Allocation::regrow_together(&mut blocks.collect::<Vec<_>>(), still_to_come);
+        for (position, earlier) in before {
+            if earlier.1 > 0 && extent(&self.blocks[position]) != earlier {
+                self.note_move(position, queues);
+            }
+        }
+        outcome
     }
 
     /// Makes a block at least `bytes` long, keeping its first `kept` bytes.
@@ -233,7 +254,8 @@ impl Memory {
             let copied = queues.copy(from, to, interrupt);
             let position = self.position(name);
             let smaller = core::mem::replace(&mut self.blocks[position], larger);
-            let waited = self.before_moving(queues, interrupt);
+            let waited = queues.wait(interrupt);
+            self.note_move(position, queues);
             if queues.stuck.is_some() {
                 queues.of(0).keep_until_idle(Box::new(smaller));
             }
@@ -253,22 +275,22 @@ impl Memory {
             let held = core::mem::replace(self, Self::new(&program.prepared));
             queues.of(0).keep_until_idle(Box::new((held.blocks, program.clone())));
         }
-        self.forget_contents(queues);
+        queues.forget_recordings();
+        self.arrangements.clear();
+        self.literals_of = Default::default();
         self.blocks.iter_mut().for_each(|block| block.get_mut().clear());
         self.directories.fill_with(Directory::default);
         self.slots.iter_mut().flatten().for_each(|slot| slot.is_current = Default::default());
     }
 
-    fn before_moving(&mut self, queues: &mut Queues, interrupt: &Interrupt) -> Result<()> {
-        let outcome = queues.wait(interrupt);
-        self.forget_contents(queues);
-        outcome
-    }
-
-    fn forget_contents(&mut self, queues: &mut Queues) {
-        queues.all.iter_mut().for_each(|queue| queue.forget_recordings());
-        self.arrangements.clear();
-        self.literals_of = Default::default();
+    /// Keeps the recordings that use the block at `position` from being repeated. All use the
+    /// activations.
+    fn note_move(&mut self, position: usize, queues: &mut Queues) {
+        self.versions[position] = self.next_version;
+        self.next_version += 1;
+        if position <= self.host {
+            queues.forget_recordings();
+        }
     }
 
     fn position(&self, name: BlockName) -> usize {
@@ -324,6 +346,10 @@ impl Queues {
             self.stuck = Some(error.clone());
         }
         outcome
+    }
+
+    fn forget_recordings(&mut self) {
+        self.all.iter_mut().for_each(|queue| queue.forget_recordings());
     }
 
     pub fn wait(&mut self, interrupt: &Interrupt) -> Result<()> {

@@ -7,20 +7,27 @@ use pumice_core::{
     device::{Access, Kernel, Launch, Layouts, Step},
     memory::Arena,
     portable,
-    tensor::{Layout, Order, PerAxis, Tensor, coalesce},
+    tensor::{DType, Layout, Order, PerAxis, Tensor, coalesce},
 };
 
 use super::{
     blocks::{Blocks, LINE, matrix_of, periods, position_of},
-    elementwise::{BoundEpilogue, Channels, Epilogue, Stores},
+    elementwise::{Affine, BoundEpilogue, Channels, Epilogue, Stores},
     gemm::{
-        ASource, BLayout, BSource, Driver, FEW_ROWS, Gemm, GemmSizes, MR, MatrixRows, Origin, Thin,
-        Weights, gemv, suits_a, suits_gemv, with_number,
+        ASource, BLayout, BSource, Driver, FEW_ROWS, Gemm, GemmSizes, GemmTypes, MR, MatrixRows,
+        Origin, Thin, Weights, exact_half, gemv, suits_a, suits_gemv, with_number,
     },
     job::{Job, Memory, Tasks},
     machine::Machine,
     threads::Task,
 };
+
+/// What the panels of each type are called in a compiled model.
+const METHODS: [(DType, &str); 3] =
+    [(DType::F32, "matrix"), (DType::F16, "matrix as f16"), (DType::BF16, "matrix as bf16")];
+/// The fewest weights that are worth narrowing, and the longest K, for which that takes some heap.
+const FEWEST_NARROWED: usize = 1 << 16;
+const MOST_NARROWED_K: usize = 1 << 15;
 
 pub fn prepare(
     machine: &Machine,
@@ -40,13 +47,51 @@ pub fn prepare(
     let gemm = k.zip(n).and_then(|(k, n)| gemm.for_few_columns(k, n)).map_or(gemm, Arc::new);
     let channels = n.filter(|_| gemm.folds_affine()).map(|count| Channels { count, inner_axes: 0 });
     let (epilogue, affine) = Epilogue::new(step, gemm.types.c, channels);
+    let (gemm, method) = match (&constant, k.zip(n)) {
+        (Some((tensor, _)), Some((k, n))) if is_for_few_rows(step, &gemm, [k, n]) => {
+            let origin = Origin { machine, arena, step, tensor, method: METHODS[0].1 };
+            narrowest(origin, [1, k, n], &affine).unwrap_or((gemm, origin.method))
+        }
+        _ => (gemm, METHODS[0].1),
+    };
     let pack = |((tensor, layout), n): (&(Tensor, &Layout), usize)| {
-        let origin = Origin { machine, arena, step, tensor, method: "matrix" };
+        let origin = Origin { machine, arena, step, tensor, method };
         Weights::pack(gemm.clone(), origin, &BLayout::matrix(layout, 0), [1, n], &affine)
     };
     let weights = constant.as_ref().zip(n).map(pack).transpose()?.map(Arc::new);
     let portable = (weights.is_none() && gemm.packs_a()).then(|| portable::kernel(step));
     Ok(Arc::new(MatMul { machine: machine.clone(), gemm, weights, epilogue, portable }))
+}
+
+/// Whether the weights are large, in `f32`, and may meet so few rows that reading them is the cost.
+fn is_for_few_rows(step: &Step, gemm: &Gemm, [k, n]: [usize; 2]) -> bool {
+    let dims = step.inputs[0].dims.as_deref().and_then(|dims| Some(dims.split_last()?.1));
+    let rows = dims.unwrap_or_default().iter().filter_map(|dim| dim.size());
+    let is_plain =
+        gemm.types == GemmTypes::all(DType::F32) && gemm.folds_affine() && !gemm.packs_a();
+    is_plain
+        && rows.fold(1, usize::saturating_mul) <= MR
+        && k <= MOST_NARROWED_K
+        && k * n >= FEWEST_NARROWED
+        && n >= 4 * gemm.nr
+}
+
+/// The microkernel and the method for weights that a 16-bit type holds exactly. What a compiled model
+/// has packed already settles that, and spares reading them.
+fn narrowest(
+    origin: Origin,
+    sizes: [usize; 3],
+    affine: &Affine,
+) -> Option<(Arc<Gemm>, &'static str)> {
+    let is_stored = |&(_, method): &(DType, &str)| {
+        let key = Origin { method, ..origin }.key(sizes, affine);
+        key.is_some_and(|(store, key)| store.find(&key).is_some())
+    };
+    let (dtype, method) = METHODS.into_iter().find(is_stored).or_else(|| {
+        let half = exact_half(origin.machine.unit, origin.tensor)?;
+        METHODS.into_iter().find(|&(dtype, _)| dtype == half)
+    })?;
+    Some((Gemm::new(origin.machine.unit, [DType::F32, dtype])?.into(), method))
 }
 
 struct MatMul {

@@ -20,6 +20,7 @@
     allow(unused, reason = "no instruction set reaches the kernels")
 )]
 
+mod append;
 mod attention;
 mod blocks;
 mod conv;
@@ -33,6 +34,7 @@ mod frame;
 mod gemm;
 mod generate;
 mod grid_sample;
+mod grouped;
 mod image;
 mod indexing;
 mod int8_cost;
@@ -152,6 +154,9 @@ impl Cpu {
             &Primitive::Recurrent(layer) => {
                 recurrent::prepare(machine, &self.arena, step, layer, gemm).map(Some)
             }
+            &Primitive::GroupedMatMul { groups } => {
+                grouped::prepare(machine, &self.arena, step, groups, gemm)
+            }
             _ => matmul::prepare(machine, &self.arena, step, gemm).map(Some),
         }
     }
@@ -163,7 +168,7 @@ impl Cpu {
             Primitive::Gather(Indexing::Slices(axis)) => {
                 embedding::prepare(machine, &self.arena, step, axis)
             }
-            Primitive::MatMul | Primitive::Conv(_) if !is_quantized(0) => {
+            _ if step.primitive.takes_weights() && !is_quantized(0) => {
                 let kernel = self.product(machine, step)?;
                 Ok(kernel.filter(|kernel| kernel.access(1) == Access::Packed))
             }
@@ -194,10 +199,14 @@ impl Cpu {
             Primitive::Scatter { indexing, combine } => {
                 indexing::scatter(machine, indexing, combine)
             }
+            Primitive::Append => append::append(machine),
             Primitive::TopK { axis, largest } => top_k::top_k(machine, axis, largest),
             Primitive::NonZero => non_zero::non_zero(),
             Primitive::Nms => nms::nms(machine, portable),
-            Primitive::MatMul | Primitive::Conv(_) | Primitive::Recurrent(_) => {
+            Primitive::MatMul
+            | Primitive::GroupedMatMul { .. }
+            | Primitive::Conv(_)
+            | Primitive::Recurrent(_) => {
                 let as_it_is = |step: &Step| self.product(&machine, step);
                 let widened = |step: &Step| widened::prepare(machine.unit, step, as_it_is);
                 let mut ways: [&dyn Fn(&Step) -> _; 2] = [&as_it_is, &widened];

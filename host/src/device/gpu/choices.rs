@@ -9,7 +9,7 @@ use pumice_core::{
 };
 
 use super::{
-    kernels::{GpuKernel, KernelBuilder},
+    kernels::{GpuKernel, KernelBuilder, has_quantized_weights},
     results::Subject,
     tiles::Tiling,
 };
@@ -29,6 +29,9 @@ pub fn operator_of(builder: &KernelBuilder, step: &Step) -> Option<String> {
     else {
         return None;
     };
+    if has_quantized_weights(step) {
+        return None;
+    }
     let role = if right.constant().is_some() { "weights" } else { "values" };
     let name = step.primitive.name();
     let mut text = format!("{name} of {} by {} {role} {}", left.dtype, right.dtype, sizes(right));

@@ -54,6 +54,7 @@ impl<'a> GpuPreparation<'a> {
             matrix_unit: None,
             forced_tiling: None,
             packed: Vec::new(),
+            tables: Vec::new(),
         };
         let settings = ModelSettings::default();
         Self { backend, settings, builder, forced_tiling: None, verdicts: None }

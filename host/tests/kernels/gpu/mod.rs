@@ -28,7 +28,7 @@ use pumice_core::{
 use step::Trial;
 
 use crate::{
-    cases, concatenation,
+    cases, concatenation, decoder_cases,
     harness::{Case, check_all, portable},
     random_graphs,
 };
@@ -62,6 +62,13 @@ fn hoard(
     let preparations =
         vec![Box::new(|step: &Step| preparation.prepare(step)) as _, devices[1].begin(None)];
     Program::prepare_with(model, &devices, preparations, &options, None, never).unwrap();
+}
+
+fn in_halves(model: Model) -> Model {
+    let half = Precision { half: Some(Half::F16), computes_in_half: true, ..Precision::default() };
+    model
+        .rewritten(true, Some(&half), Capabilities::QUANTIZED_WEIGHTS, &Default::default())
+        .unwrap()
 }
 
 fn is_asked_for(name: &str) -> bool {
@@ -208,6 +215,18 @@ fn the_shared_cases_match() {
     check_cases(cases::all());
 }
 
+fn decoder_steps() -> Vec<Case> {
+    decoder_cases::cases().into_iter().map(|(_, case)| case).collect()
+}
+
+#[test]
+#[ignore = "needs a GPU or the stand-in"]
+fn decoder_steps_match_with_no_step_on_the_cpu() {
+    let gpu = gpu_for(&decoder_steps());
+    let options = PrepareOptions { allow_fallback: false, ..PrepareOptions::default() };
+    check_all(decoder_steps(), &[gpu, portable()], &options);
+}
+
 #[test]
 #[ignore = "needs a GPU or the stand-in"]
 fn random_graphs_match() {
@@ -274,20 +293,22 @@ fn matrix_trials_compile_without_spills() {
 fn plain_trials_and_models_compile_without_spills() {
     check_compiled(|gpu, preparation| {
         prepare_trials(preparation, plain_trials());
-        let half =
-            Precision { half: Some(Half::F16), computes_in_half: true, ..Precision::default() };
         for path in env::split_paths(&setting("PUMICE_MODELS")) {
             let bytes = Bytes::new(fs::read(&path).unwrap_or_else(|why| panic!("{path:?}: {why}")));
             let load = || Model::load(&bytes, &mut pumice_core::onnx::NoExternalData).unwrap();
             hoard(gpu.clone(), preparation, &load(), false);
-            hoard(
-                gpu.clone(),
-                preparation,
-                &load()
-                    .rewritten(true, Some(&half), Capabilities::empty(), &Default::default())
-                    .unwrap(),
-                false,
-            );
+            hoard(gpu.clone(), preparation, &in_halves(load()), false);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs AMD's compiler"]
+fn decoder_steps_compile_without_spills() {
+    check_compiled(|gpu, preparation| {
+        for case in decoder_steps() {
+            hoard(gpu.clone(), preparation, &case.model(true).0, false);
+            hoard(gpu.clone(), preparation, &in_halves(case.model(false).0), false);
         }
     });
 }

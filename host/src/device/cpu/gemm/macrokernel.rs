@@ -9,6 +9,7 @@ use super::{
     lookahead::{Lookahead, Upcoming},
     microkernel::{Features, GemmTypes, KC_BYTES, Microkernel, Start, Tiles, tile_cycles},
     microkernels::{
+        block_format::BlockFormat,
         choose,
         dequantizing::{self, Dequantizing},
         dot::{self, Dot},
@@ -84,15 +85,18 @@ impl Gemm {
 
     /// For a product that has quantised weights, if it can keep them so.
     pub fn quantized(unit: Unit, step: &Step) -> Option<Self> {
-        let (microkernel, _) = Dequantizing::for_step(unit, step)?;
-        Some(Self {
-            unit,
-            types: dequantizing::TYPES,
-            nr: microkernel.nr(),
-            profile_names: dequantizing::PROFILE_NAMES,
-            features: microkernel.features(),
-            microkernel: Box::new(microkernel),
-        })
+        let (format, tensor) = BlockFormat::for_step(unit, step)?;
+        let of = |microkernel: Box<dyn Microkernel>, profile_names| {
+            let (types, nr, features) =
+                (dequantizing::TYPES, microkernel.nr(), microkernel.features());
+            Some(Self { unit, types, nr, profile_names, features, microkernel })
+        };
+        #[cfg(target_arch = "x86_64")]
+        if tensor.allows_int8_inputs() && tensor.codebook().is_none() && format.k <= MOST_WHOLE_K {
+            use super::microkernels::block_int8::{BlockInt8, PROFILE_NAMES};
+            return of(Box::new(BlockInt8::new(format)), PROFILE_NAMES);
+        }
+        of(Box::new(Dequantizing::new(format, tensor.codebook())), dequantizing::PROFILE_NAMES)
     }
 
     /// Whether its panels hold `f32`, which the kernels that are not GEMMs can read.
@@ -110,7 +114,8 @@ impl Gemm {
 
     /// Whether scales and a bias by channel can be folded out of the epilogue.
     pub fn folds_affine(&self) -> bool {
-        self.features.contains(Features::FUSED_STORE) || self.types.c == DType::I32
+        let is_fused = self.features.contains(Features::FUSED_STORE);
+        is_fused && !self.features.contains(Features::UNSCALED) || self.types.c == DType::I32
     }
 
     /// What the driver can do as it stores the sums.

@@ -67,6 +67,8 @@ bitflags! {
         const FUSED_STORE = 1 << 1;
         /// A panel is a row-major matrix and nothing else, so windows can be unfolded straight into it.
         const ROW_MAJOR_PANELS = 1 << 2;
+        /// Its panels cannot take [`BMatrix::scales`] after all, which must then be empty.
+        const UNSCALED = 1 << 4;
     }
 }
 

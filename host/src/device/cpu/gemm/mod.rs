@@ -5,7 +5,7 @@
 //!
 //! Each file uses only those before it:
 //!
-//! 1. `operands`, `lookahead`, `finite`, `number`, `gemv` and `packed`: matrices and their memory.
+//! 1. `operands`, `lookahead`, `finite`, `halves`, `number`, `gemv` and `packed`: matrices and their memory.
 //! 2. `microkernel` is the trait of an innermost loop, and `microkernels` has the table of them. They
 //!    alone know the types of the elements.
 //! 3. `macrokernel` takes a microkernel over one block, and `weights` packs a constant B for it.
@@ -19,6 +19,7 @@
 mod driver;
 mod finite;
 mod gemv;
+mod halves;
 pub mod int8_gemv;
 mod lookahead;
 mod macrokernel;
@@ -37,16 +38,17 @@ mod windows;
 pub use driver::{ASource, BSource, Driver, MatrixRows};
 pub use finite::are_finite;
 pub use gemv::{FEW_ROWS, gemv};
+pub use halves::exact_half;
 pub use lookahead::{Lookahead, Upcoming};
 pub use macrokernel::{Gemm, KBlocks, Macrokernel, Panels};
-pub use microkernel::{MR, Start, Tiles, tile_cycles};
+pub use microkernel::{GemmTypes, MR, Start, Tiles, tile_cycles};
 pub use microkernels::{MICROKERNELS, MicrokernelRow, sgemm};
 pub(super) use number::with_number;
 pub use operands::{AMatrix, BLayout, BMatrix, has_dense_rows, suits_a, suits_gemv};
 pub use packed::{Origin, Packed};
 pub use patch::Region;
 pub use thin::Thin;
-pub use tiling::GemmSizes;
+pub use tiling::{GemmSizes, block_rows};
 pub use unfold::{Unfolding, WindowColumns};
 pub use weights::{FloatPanel, Weights};
 pub use windows::WindowRows;

@@ -176,6 +176,11 @@ impl BMatrix<'_> {
         (0..taps).flat_map(move |tap| (0..channels).map(move |channel| start(tap, channel)))
     }
 
+    /// The position of its first element, if the elements of each column are consecutive.
+    pub fn dense_columns(&self) -> Option<usize> {
+        (self.layout.taps == 1 && self.layout.channel_stride == 1).then(|| self.first())
+    }
+
     /// If it has bytes in dense rows: the first rows that can be read to this `width`, whatever lies
     /// beyond its columns.
     pub fn rows_of_width(&self, width: usize) -> Grid<'_, u8> {

@@ -8,14 +8,15 @@ use std::{
     },
 };
 
-use pumice_core::{Interrupt, Result, error, memory::Buffer};
+use pumice_core::{Interrupt, Result, error, memory::Buffer, tensor::DType};
 
 use super::{
     finite::are_finite,
+    halves::narrow,
     lookahead::Upcoming,
     macrokernel::{Gemm, PanelSizes, Panels},
     microkernel::{Features, Start},
-    microkernels::dequantizing::Dequantizing,
+    microkernels::block_format::BlockFormat,
     operands::{BLayout, BMatrix},
     packed::{Origin, Packed},
 };
@@ -49,10 +50,11 @@ impl Weights {
         sizes: [usize; 2],
         affine: &Affine,
     ) -> Result<Self> {
-        let quantized = Dequantizing::for_step(gemm.unit, origin.step);
+        let quantized = BlockFormat::for_step(gemm.unit, origin.step);
         let pack = |b: &BMatrix, panel: SpanMut<u8>| match &quantized {
-            Some((microkernel, tensor)) => microkernel.pack(tensor, b, panel),
-            None => gemm.microkernel.pack_b(b, panel),
+            Some((format, tensor)) => format.pack(tensor, b, panel),
+            None if origin.tensor.dtype() == gemm.types.b => gemm.microkernel.pack_b(b, panel),
+            None => pack_narrowed(&gemm, b, panel),
         };
         Self::pack_with(gemm.clone(), origin, layout, sizes, affine, &pack)
     }
@@ -101,9 +103,11 @@ impl Weights {
             flag.set(0, is_finite.load(Relaxed).into());
             interrupt.outcome()
         };
-        // A compiled model holds only panels of `f32`, which no feature but the instruction set, and
-        // no limit on memory, can change.
-        let key = gemm.is_f32().then(|| origin.key([groups, k, n], affine)).flatten();
+        // A compiled model holds only the panels of weights in `f32`, which no feature but the
+        // instruction set, and no limit on memory, can change.
+        let key = (origin.tensor.dtype() == DType::F32)
+            .then(|| origin.key([groups, k, n], affine))
+            .flatten();
         let memory = Packed::obtain(origin.arena, key, bytes, fill)?;
         let (sizes, has_bias) = (gemm.panel_sizes(k), !affine.bias.is_empty());
         Ok(Self { gemm, memory, group_bytes, sizes, has_bias, groups, k, n })
@@ -162,6 +166,17 @@ impl Weights {
         let (weights, bias) = (elements.matrix(self.k, width), self.bias(group, columns.clone()));
         FloatPanel { weights, bias, group, columns, following: panels.upcoming(1) }
     }
+}
+
+/// Packs `f32` weights as the 16-bit type that `gemm` takes, which holds them exactly.
+fn pack_narrowed(gemm: &Gemm, b: &BMatrix, panel: SpanMut<u8>) {
+    let (k, n) = (b.layout.k(), b.columns.len());
+    let (mut floats, mut halves) = (vec![0.0_f32; k * n], vec![0_u16; k * n]);
+    b.copy_to(Span::of_mut_slice(&mut floats).cast(), n);
+    narrow(b.unit, Span::of_slice(&floats), gemm.types.b, Span::of_mut_slice(&mut halves));
+    let (elements, layout) =
+        (Span::of_slice(&halves).cast(), &BLayout::dense(size_of::<u16>(), k, n));
+    gemm.microkernel.pack_b(&BMatrix { elements, layout, columns: 0..n, ..*b }, panel);
 }
 
 /// Some columns of one panel of [`Weights`], as `f32`.

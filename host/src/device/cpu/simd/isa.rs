@@ -115,15 +115,18 @@ impl Unit {
     #[inline(always)]
     pub fn with_avx2<R>(self, work: impl FnOnce() -> R) -> R {
         #[cfg(target_arch = "x86_64")]
-        {
-            let avx2 = match self {
-                Self::Avx2(avx2) => avx2,
-                Self::Avx512(avx512) => avx512.avx2(),
-            };
-            avx2.enter(work)
-        }
+        return self.avx2().enter(work);
         #[cfg(not(target_arch = "x86_64"))]
         match self {}
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn avx2(self) -> Avx2 {
+        match self {
+            Self::Avx2(avx2) => avx2,
+            Self::Avx512(avx512) => avx512.avx2(),
+        }
     }
 
     /// The elements of a vector.

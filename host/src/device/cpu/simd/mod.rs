@@ -19,3 +19,9 @@ mod vector;
 pub use isa::{Isa, Unit};
 pub(super) use isa::{vectorized, with_simd};
 pub use vector::{E4M3_FACTOR, MAX_LANES, Simd, Vector};
+#[cfg(target_arch = "x86_64")]
+pub(in crate::device::cpu) use {
+    avx2::Avx2,
+    avx512::Avx512,
+    vector::{memory_methods, register_methods},
+};

@@ -331,4 +331,4 @@ macro_rules! operators {
         }
     )+};
 }
-pub(super) use {memory_methods, operators, register_methods};
+pub(in crate::device::cpu) use {memory_methods, operators, register_methods};

@@ -96,7 +96,7 @@ impl Device for CompileTarget {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities::HALF_VALUES | Capabilities::FASTER_IN_HALF
+        Capabilities::HALF_VALUES | Capabilities::FASTER_IN_HALF | Capabilities::QUANTIZED_WEIGHTS
     }
 
     fn begin<'a>(&'a self, store: Option<&'a dyn Store>) -> Box<dyn Preparation + 'a> {

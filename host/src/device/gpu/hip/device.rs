@@ -110,7 +110,9 @@ impl Device for Gpu {
     }
 
     fn capabilities(&self) -> Capabilities {
-        let mut capabilities = Capabilities::HALF_VALUES | Capabilities::FASTER_IN_HALF;
+        let mut capabilities = Capabilities::HALF_VALUES
+            | Capabilities::FASTER_IN_HALF
+            | Capabilities::QUANTIZED_WEIGHTS;
         capabilities.set(Capabilities::RECORDING, self.options.capture_graphs);
         capabilities
     }

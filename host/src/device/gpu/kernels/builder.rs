@@ -1,16 +1,12 @@
 //! What the kernels of one model are built with.
 
-#![allow(unsafe_code, reason = "an upload outlasts the borrow of its target")]
-
 use std::sync::{Arc, OnceLock};
 
 use pumice_core::{
-    Interrupt, Result,
-    compiled::Store,
-    device::{Device, Queue},
-    memory::{Allocation, Buffer, Purpose},
+    Interrupt, Result, compiled::Store, memory::Allocation, tensor::QuantizedTensor,
 };
 
+use super::{block_weights::BlockWeights, upload::Uploader};
 use crate::device::gpu::{
     chip::{Hardware, MatrixUnit},
     launch::{Recipe, Variant},
@@ -29,6 +25,8 @@ pub struct KernelBuilder<'a> {
     pub forced_tiling: Option<Tiling>,
     /// The step's weights as they have been packed so far, by slab. Its kernels share them.
     pub packed: Vec<(usize, Arc<Allocation>)>,
+    /// The tables that gathers have packed. A model's last product often has the same weights.
+    pub tables: Vec<(QuantizedTensor, BlockWeights)>,
 }
 
 impl KernelBuilder<'_> {
@@ -41,60 +39,16 @@ impl KernelBuilder<'_> {
         self.pending.push((recipe, variant.clone()));
         variant
     }
-}
 
-/// Copies from the host into new allocations on a device.
-pub struct Uploader<'a> {
-    device: &'a dyn Device,
-    /// Opened when it is first needed, since it takes memory.
-    queue: Option<Box<dyn Queue>>,
-    /// Ends its waits.
-    interrupt: Option<&'a Interrupt<'a>>,
-}
-
-/// Sends some bytes to an offset in the allocation that is being filled.
-type Sender<'a> = &'a mut dyn FnMut(usize, &[u8]) -> Result<()>;
-
-impl<'a> Uploader<'a> {
-    pub fn new(device: &'a dyn Device, interrupt: Option<&'a Interrupt<'a>>) -> Self {
-        Self { device, queue: None, interrupt }
-    }
-
-    /// A copy of `bytes` that any queue may read.
-    pub fn upload(&mut self, bytes: &[u8], purpose: Purpose) -> Result<Allocation> {
-        self.fill(bytes.len(), purpose, &mut |send| send(0, bytes))
-    }
-
-    /// An allocation of `length` bytes that `fill` sends piece by piece.
-    pub fn fill(
+    /// As [`BlockWeights::upload`], unless one of the tables has the same weights.
+    pub fn block_weights(
         &mut self,
-        length: usize,
-        purpose: Purpose,
-        fill: &mut dyn FnMut(Sender) -> Result<()>,
-    ) -> Result<Allocation> {
-        let queue = match &mut self.queue {
-            Some(queue) => queue,
-            closed => closed.insert(self.device.open_queue()?),
-        };
-        let (mut block, never) =
-            (self.device.arena().reserve(length, purpose)?, Interrupt::default());
-        let interrupt = self.interrupt.unwrap_or(&never);
-        let sent = fill(&mut |offset, bytes| {
-            let to = block.buffer_mut().part(offset, bytes.len());
-            // SAFETY: the block is neither used nor freed until the queue is idle.
-            unsafe { queue.copy(Buffer::from_slice(bytes), to, interrupt) }
-        });
-        match queue.wait(interrupt) {
-            Ok(()) => sent.map(|()| block),
-            Err(cause) => {
-                queue.keep_until_idle(Box::new(block));
-                sent.and(Err(cause))
-            }
+        tensor: &QuantizedTensor,
+        interrupt: &Interrupt,
+    ) -> Result<Option<BlockWeights>> {
+        match self.tables.iter().find(|(table, _)| table.is_same(tensor)) {
+            Some((_, packed)) => Ok(Some(packed.clone())),
+            None => BlockWeights::upload(&mut self.uploader, tensor, interrupt),
         }
-    }
-
-    /// Gives the queue's memory back until the next upload.
-    pub fn close(&mut self) {
-        self.queue = None;
     }
 }

@@ -114,7 +114,7 @@ pub fn prepare(builder: &mut KernelBuilder, step: &Step, conv: &Conv) -> Result<
         _ => None,
     };
     Ok(Some(GpuKernel {
-        packs_weights,
+        packed_operand: packs_weights.then_some(1),
         required_order: Arc::new(required_order),
         output_order: channels_last,
         output_gaps: OutputGaps::Any,

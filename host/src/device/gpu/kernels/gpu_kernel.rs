@@ -16,8 +16,8 @@ type OrderRule = dyn Fn(usize, &Layout) -> Option<Order> + Send + Sync;
 /// The one [`Kernel`] of this back end. The methods of that trait say what the fields mean.
 #[derive(Clone)]
 pub struct GpuKernel {
-    /// Whether it has its own copy of the second operand.
-    pub packs_weights: bool,
+    /// The operand that it has its own copy of.
+    pub packed_operand: Option<usize>,
     pub required_order: Arc<OrderRule>,
     pub output_order: fn(&[Layout], usize) -> Order,
     pub output_gaps: OutputGaps,
@@ -45,7 +45,7 @@ impl GpuKernel {
     /// One that reads any layout, and writes a dense row-major output.
     pub fn new(plan: impl Fn(&Layouts) -> Result<Series> + Send + Sync + 'static) -> Self {
         Self {
-            packs_weights: false,
+            packed_operand: None,
             required_order: Arc::new(|_, _| None),
             output_order: |_, rank| Order::row_major(rank),
             output_gaps: OutputGaps::None,
@@ -68,7 +68,7 @@ impl GpuKernel {
 
 impl Kernel for GpuKernel {
     fn access(&self, operand: usize) -> Access {
-        if operand == 1 && self.packs_weights { Access::Packed } else { Access::Aligned }
+        if self.packed_operand == Some(operand) { Access::Packed } else { Access::Aligned }
     }
 
     fn required_order(&self, operand: usize, layout: &Layout) -> Option<Order> {

@@ -6,7 +6,9 @@
 //! `tiles`, `launch` and `chip`.
 
 mod access;
+mod append;
 mod attention;
+mod block_weights;
 mod builder;
 mod depthwise;
 mod determinant;
@@ -16,19 +18,23 @@ mod frame;
 mod gemm;
 mod generated;
 mod gpu_kernel;
+mod grouped;
 mod indexed;
 mod lines;
 mod map;
 mod pad;
 mod pool;
+mod quantized;
 mod resampling;
 mod select;
 mod selection;
+mod upload;
 mod weights;
 
 use access::{bits_of, has_runs_along};
-pub use builder::{KernelBuilder, Uploader};
+pub use builder::KernelBuilder;
 pub use gemm::{tiling_named, tilings};
 pub use gpu_kernel::GpuKernel;
 use gpu_kernel::{OutputGaps, as_first_operand, channels_last};
-pub use select::{multiplied_types, prepare};
+pub use select::{has_quantized_weights, multiplied_types, prepare};
+pub use upload::Uploader;

@@ -3,14 +3,15 @@
 use pumice_core::{Result, device::Step, primitive::Primitive, tensor::DType};
 
 use super::{
-    GpuKernel, KernelBuilder, attention, depthwise, determinant, fourier, frame, gemm, generated,
-    indexed, lines, map, pad, pool, resampling, selection,
+    GpuKernel, KernelBuilder, append, attention, depthwise, determinant, fourier, frame, gemm,
+    generated, grouped, indexed, lines, map, pad, pool, quantized, resampling, selection,
 };
 
 /// `None` leaves the step to the CPU.
 pub fn prepare(builder: &mut KernelBuilder, step: &Step) -> Result<Option<GpuKernel>> {
     match step.primitive {
         _ if !types_are_known(step) => Ok(None),
+        _ if has_quantized_weights(step) => quantized::prepare(builder, step),
         Primitive::MatMul => gemm::matmul(builder, step).map(Some),
         Primitive::Conv(conv) => match depthwise::prepare(builder, step, conv)? {
             None => gemm::convolution(builder, step, conv),
@@ -18,6 +19,11 @@ pub fn prepare(builder: &mut KernelBuilder, step: &Step) -> Result<Option<GpuKer
         },
         _ => Ok(without_weights(builder, step)),
     }
+}
+
+/// Such a step has one way to be done: no tuner and no vendor's library takes it.
+pub fn has_quantized_weights(step: &Step) -> bool {
+    step.inputs.iter().any(|input| input.quantized().is_some())
 }
 
 /// These upload nothing, and so cannot fail.
@@ -40,6 +46,8 @@ fn without_weights(builder: &mut KernelBuilder, step: &Step) -> Option<GpuKernel
         Primitive::Scatter { indexing, combine } => {
             indexed::scatter(builder, step, indexing, combine)
         }
+        Primitive::Append => append::prepare(builder, step),
+        Primitive::GroupedMatMul { groups } => grouped::prepare(builder, step, groups)?,
         Primitive::Resize(ref resize) => resampling::resize(builder, step, resize.clone())?,
         Primitive::GridSample(sample) => resampling::grid_sample(builder, step, sample)?,
         Primitive::RegionPool(pool) => resampling::region_pool(builder, step, pool)?,

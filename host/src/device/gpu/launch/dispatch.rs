@@ -121,6 +121,8 @@ pub struct Series {
     pub first_overwritable: usize,
     /// The first dispatch copies the first operand to the output, and is left out if they are one.
     pub starts_with_copy: bool,
+    /// The kernel sees for itself whether the first operand is the output.
+    pub updates_first: bool,
     /// Keeps the packed weights that the arguments point to.
     pub _weights: Option<Arc<Allocation>>,
 }
@@ -135,6 +137,7 @@ impl Series {
             workspace_bytes,
             first_overwritable: usize::MAX,
             starts_with_copy: false,
+            updates_first: false,
             _weights: None,
         }
     }
@@ -156,7 +159,8 @@ impl Launch for Series {
     }
 
     fn may_overwrite(&self, operand: usize) -> bool {
-        operand >= self.first_overwritable || operand == 0 && self.starts_with_copy
+        operand >= self.first_overwritable
+            || operand == 0 && (self.starts_with_copy || self.updates_first)
     }
 
     unsafe fn enqueue(&self, queue: &mut dyn Queue, buffers: &Buffers) -> Result<()> {

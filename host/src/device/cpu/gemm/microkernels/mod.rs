@@ -1,5 +1,7 @@
 //! The microkernels, and the table from which one is chosen. Depends on `microkernel` and `operands`.
 
+pub mod block_format;
+pub mod block_int8;
 pub mod dequantizing;
 pub mod dot;
 mod float_tiles;

@@ -28,6 +28,7 @@ const HEADERS: &[SourceFile] = &[
     source!("indexing.h"),
     source!("elementwise.h"),
     source!("left_operand.h"),
+    source!("quantized.h"),
     source!("product.h"),
     source!("tile.h"),
     source!("attention.h"),
@@ -36,6 +37,7 @@ const HEADERS: &[SourceFile] = &[
 
 /// Each file holds one kernel. The number is how long it takes to compile, where a simple one takes 1.
 const FILES: &[(SourceFile, usize)] = &[
+    (source!("append.hip"), 1),
     (source!("attention_rows.hip"), 2),
     (source!("attention_tiles.hip"), 6),
     (source!("prefix_sum.hip"), 1),
@@ -45,6 +47,7 @@ const FILES: &[(SourceFile, usize)] = &[
     (source!("frame.hip"), 1),
     (source!("gather.hip"), 1),
     (source!("grid_sample.hip"), 2),
+    (source!("grouped_rows.hip"), 1),
     (source!("iota.hip"), 1),
     (source!("map.hip"), 1),
     (source!("matrix_attention.hip"), 6),
@@ -56,6 +59,8 @@ const FILES: &[(SourceFile, usize)] = &[
     (source!("partial_sums.hip"), 1),
     (source!("pool.hip"), 1),
     (source!("product.hip"), 6),
+    (source!("quantized_gather.hip"), 1),
+    (source!("quantized_rows.hip"), 3),
     (source!("random.hip"), 1),
     (source!("reduce.hip"), 1),
     (source!("region_pool.hip"), 1),

@@ -3,7 +3,8 @@
 //
 // Given: the types Left, Right, Result (before the epilogue) and Sum; LeftShape, from
 // left_operand.h; Formula; TILE_M, TILE_N, TILE_K, WAVES and WAVES_M; and LEFT_RUN,
-// the elements along the left operand's K that are whole and aligned: a chunk's, four or one.
+// the elements along the left operand's K that are whole and aligned: a chunk's, four or one. Weights is
+// from quantized.h.
 
 using Arguments = GemmArguments<Left, Right, Sum, Formula, LeftShape>;
 
@@ -11,7 +12,7 @@ constexpr int PER_CHUNK = sizeof(Chunk) / sizeof(Left), CHUNKS = TILE_K / PER_CH
 // The weights are [K / SLAB][N][SLAB], padded with zeros, so a tile's step is contiguous.
 constexpr int SLAB_CHUNKS = 4, SLAB = SLAB_CHUNKS * PER_CHUNK;
 // Weights of one byte that meet 16-bit floats are widened on their way to LDS.
-constexpr bool WIDENS = sizeof(Right) < sizeof(Left);
+constexpr bool WIDENS = sizeof(Right) < sizeof(Left), QUANTIZED = !is_same<Weights, Unquantized>;
 template <bool> struct Multiplied { using Type = Right; };
 template <> struct Multiplied<true> { using Type = Left; };
 
@@ -73,7 +74,8 @@ struct Loader {
 #pragma unroll
         for (int turn = 0; turn < RightMap::TURNS; turn++) {
             const int column = smaller(tile.first_column + RightMap::line(turn), a.n - 1);
-            columns[turn] = opaque(tile.product.of[1] + column * SLAB + RightMap::item() % SLAB_CHUNKS * PER_CHUNK);
+            const int offset = tile.product.of[1] + column * SLAB + RightMap::item() % SLAB_CHUNKS * PER_CHUNK;
+            columns[turn] = opaque(QUANTIZED ? column : offset);
         }
     }
 
@@ -82,6 +84,7 @@ struct Loader {
         const int first = k + LeftMap::item() * PER_CHUNK;
         if (LEFT_RUN == 1) gather_left(a, first, k_end);
         else fetch_left(a, first, k_end);
+        if (QUANTIZED) return dequantize_right(a, first, k_end);
 
         const int slab = k + RightMap::item() / SLAB_CHUNKS * SLAB;
 #pragma unroll
@@ -91,6 +94,18 @@ struct Loader {
             if (!RightMap::has(turn) || (CHUNKS > SLAB_CHUNKS && slab >= k_end)) continue;
             if (WIDENS) push(right[turn], load_aligned(reinterpret_cast<const u16*>(chunk)));
             else right[turn] = load_aligned(reinterpret_cast<const u32*>(chunk));
+        }
+    }
+
+    DEVICE void dequantize_right(const Arguments& a, int first, int k_end) {
+#pragma unroll
+        for (int turn = 0; turn < RightMap::TURNS; turn++) {
+#pragma unroll
+            for (int part = 0; part < PER_CHUNK; part += 4) {
+                const int at = first + part;
+                const Quad<f32> quad = a.weights<Weights>().down(at < k_end ? at : 0, columns[turn]);
+                push(right[turn], converted<Left>(at < k_end ? quad : Quad<f32>{}));
+            }
         }
     }
 

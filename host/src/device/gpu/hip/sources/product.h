@@ -31,6 +31,9 @@ template <class Left, class Right, class Sum, class Formula, class LeftShape> st
     // Each product of the batch: its left and right operand, and its first row and column.
     Walk<4> batch;
     LeftShape left_shape;
+
+    // The right operand, if it is quantised.
+    template <class Weights> DEVICE Weights weights() const { return {reinterpret_cast<const u8*>(right), right_n_stride}; }
 };
 
 // Where a block's tile lies.

@@ -4,11 +4,11 @@
 // Given: the types Left, Right, Result (before the epilogue) and Sum; LeftShape, from
 // left_operand.h; Formula; TILE_M, TILE_N, TILE_K, THREAD_M, THREAD_N and
 // SLICES; LEFT_RUN, which is 4 if the left operand's K comes in whole aligned quads; and
-// RIGHT_QUADS, which promises the same of the right one's columns.
+// RIGHT_QUADS, which promises the same of the right one's columns. Weights is from quantized.h.
 
 using Arguments = GemmArguments<Left, Right, Sum, Formula, LeftShape>;
 
-constexpr bool LEFT_QUADS = LEFT_RUN == 4;
+constexpr bool LEFT_QUADS = LEFT_RUN == 4, QUANTIZED = !is_same<Weights, Unquantized>;
 constexpr int THREADS_M = TILE_M / THREAD_M, THREADS_N = TILE_N / THREAD_N;
 constexpr int THREADS = THREADS_M * THREADS_N * SLICES;
 constexpr int SLICE_K = TILE_K / SLICES;
@@ -38,7 +38,7 @@ struct Loader {
     DEVICE void start(const Arguments& a, const TileOrigin& tile) {
         const int column = tile.first_column + 4 * RightMap::item();
         phase = tile.product.of[2];
-        right_start = tile.product.of[1] + column * a.right_n_stride;
+        right_start = QUANTIZED ? column : tile.product.of[1] + column * a.right_n_stride;
         columns_left = a.n - column;
 #pragma unroll
         for (int turn = 0; turn < LeftMap::TURNS; turn++) {
@@ -70,8 +70,9 @@ struct Loader {
             right_quads[turn] = {};
             if ((at < k_end) & (columns_left > 0) & RightMap::has(turn)) {
                 const Right* const first = a.right + (right_start + at * a.right_k_stride);
-                right_quads[turn] =
-                    RIGHT_QUADS ? load_aligned(first) : load_quad(first, a.right_n_stride, columns_left);
+                if (QUANTIZED) right_quads[turn] = converted<Right>(a.weights<Weights>().across(at, right_start));
+                else if (RIGHT_QUADS) right_quads[turn] = load_aligned(first);
+                else right_quads[turn] = load_quad(first, a.right_n_stride, columns_left);
             }
         }
     }

@@ -240,7 +240,7 @@ pub fn convolution(
         (!fits).then(|| Order::channels_last(layout.rank()))
     };
     Ok(Some(GpuKernel {
-        packs_weights,
+        packed_operand: packs_weights.then_some(1),
         required_order: Arc::new(required_order),
         output_order: channels_last,
         output_gaps: OutputGaps::Any,

@@ -28,7 +28,8 @@ const SLAB_BYTES: usize = 64;
 /// The types that a matrix unit would multiply for a product.
 pub fn multiplied_types(step: &Step) -> [DType; 2] {
     let [left, right] = [0, 1].map(|operand| step.inputs[operand].dtype);
-    let is_widened = left.is_float() && right == DType::F8E4M3;
+    let is_widened =
+        left.is_float() && (right == DType::F8E4M3 || step.inputs[1].quantized().is_some());
     [left, if is_widened { left } else { right }]
 }
 

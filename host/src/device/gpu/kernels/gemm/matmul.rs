@@ -15,7 +15,9 @@ use super::{
 };
 use crate::device::gpu::{
     kernels::{
-        GpuKernel, KernelBuilder, has_runs_along,
+        GpuKernel, KernelBuilder,
+        block_weights::BlockWeights,
+        has_runs_along,
         weights::{Picked, pitch},
     },
     launch::Walk,
@@ -31,10 +33,37 @@ pub(super) fn weights<'a>(step: &Step<'a>) -> Option<&'a Tensor> {
 }
 
 pub fn matmul(builder: &mut KernelBuilder, step: &Step) -> Result<GpuKernel> {
-    let (left, right, weights) = (step.inputs[0], step.inputs[1], weights(step));
+    let weights = weights(step);
+    let (kernel, likely) = choose_kernel(builder, step, weights.is_some());
+    let right = match weights {
+        Some(weights) => RightOperand::Weights(
+            kernel.packed(builder, |builder| pack(builder, weights, kernel.slab()))?,
+        ),
+        None if kernel == GemmKernel::Plain => RightOperand::InPlace,
+        None => RightOperand::Computed(Packer::new(builder, step, kernel, 0)),
+    };
+    Ok(with_right_operand(builder, step, (kernel, likely), right))
+}
+
+/// A product that dequantises its `weights` on their way to LDS.
+pub fn quantized_matmul(
+    builder: &mut KernelBuilder,
+    step: &Step,
+    weights: BlockWeights,
+) -> GpuKernel {
+    let chosen = choose_kernel(builder, step, true);
+    with_right_operand(builder, step, chosen, RightOperand::Quantized(weights))
+}
+
+/// The kernel for the step's likely sizes, and those.
+fn choose_kernel(
+    builder: &KernelBuilder,
+    step: &Step,
+    packs_weights: bool,
+) -> (GemmKernel, Vec<GemmSize>) {
+    let (left, right) = (step.inputs[0], step.inputs[1]);
     let known_k = right.size(-2).or(left.size(-1));
     let [k, columns] = [known_k, right.size(-1)].map(|size| size.unwrap_or(USUAL_SIZE));
-    let packs_weights = weights.is_some();
     let (batch, rows) = match step.outputs[0].dims.as_deref() {
         Some([all @ .., _]) if packs_weights || right.rank() == Some(2) => {
             (1, likely_rows(all.iter().copied()))
@@ -45,15 +74,17 @@ pub fn matmul(builder: &mut KernelBuilder, step: &Step) -> Result<GpuKernel> {
         _ => (1, USUAL_ROWS.into()),
     };
     let likely: Vec<_> = rows.into_iter().map(|m| GemmSize { batch, m, n: columns, k }).collect();
+    (GemmKernel::new(builder, step, packs_weights, &likely), likely)
+}
 
-    let kernel = GemmKernel::new(builder, step, packs_weights, &likely);
-    let right = match weights {
-        Some(weights) => RightOperand::Weights(
-            kernel.packed(builder, |builder| pack(builder, weights, kernel.slab()))?,
-        ),
-        None if kernel == GemmKernel::Plain => RightOperand::InPlace,
-        None => RightOperand::Computed(Packer::new(builder, step, kernel, 0)),
-    };
+fn with_right_operand(
+    builder: &mut KernelBuilder,
+    step: &Step,
+    (kernel, likely): (GemmKernel, Vec<GemmSize>),
+    right: RightOperand,
+) -> GpuKernel {
+    let known_k = step.inputs[1].size(-2).or(step.inputs[0].size(-1));
+    let packs_weights = matches!(right, RightOperand::Weights(_) | RightOperand::Quantized(_));
     let packs_each_run = matches!(right, RightOperand::Computed(_));
     let left_run = known_k.map_or(1, |k| kernel.left_run(k));
     let spec = GemmSpec { left_shape: "Matrix".into(), kernel, left_run, right, likely };
@@ -71,7 +102,7 @@ pub fn matmul(builder: &mut KernelBuilder, step: &Step) -> Result<GpuKernel> {
         let fits = operand != 0 || has_runs_along(layout, layout.rank() - 1, left_run);
         (!fits).then(|| Order::row_major(layout.rank()))
     });
-    Ok(GpuKernel { packs_weights, required_order, ..GpuKernel::new(plan) })
+    GpuKernel { packed_operand: packs_weights.then_some(1), required_order, ..GpuKernel::new(plan) }
 }
 
 fn pack(builder: &mut KernelBuilder, source: &Tensor, slab: usize) -> Result<Allocation> {

@@ -15,7 +15,7 @@ pub use candidates::{tiling_named, tilings};
 pub use convolution::convolution;
 use kernel::GemmKernel;
 pub use kernel::multiplied_types;
-pub use matmul::matmul;
+pub use matmul::{matmul, quantized_matmul};
 use packer::{Packer, Unpacked};
 pub use variants::sum_type;
 use variants::{Gemm, GemmBatch, GemmSpec, RightOperand, USUAL_ROWS, USUAL_SIZE, likely_rows};

@@ -14,7 +14,7 @@ use pumice_core::{
 use super::{GemmKernel, Packer, Unpacked};
 use crate::device::gpu::{
     chip::Chip,
-    kernels::{KernelBuilder, epilogue},
+    kernels::{KernelBuilder, block_weights::BlockWeights, epilogue},
     launch::{Arguments, Dispatch, Recipe, Scales, Series, Variant, Walk},
     tiles::{GemmSize, Tile, Tiling},
 };
@@ -30,6 +30,8 @@ pub enum RightOperand {
     InPlace,
     /// A constant, as `weights` has packed it.
     Weights(Arc<Allocation>),
+    /// A constant that stays block-quantised.
+    Quantized(BlockWeights),
     /// In the workspace, where each run packs it.
     Computed(Packer),
 }
@@ -93,6 +95,10 @@ pub fn sum_type(step: &Step) -> DType {
 impl Gemm {
     pub fn new(builder: &mut KernelBuilder, step: &Step, spec: GemmSpec) -> Self {
         let [left, right] = [0, 1].map(|operand| step.inputs[operand].dtype);
+        let (right, weights) = match &spec.right {
+            RightOperand::Quantized(weights) => (left, weights.format.type_name()),
+            _ => (right, "Unquantized".into()),
+        };
         let sum = sum_type(step);
         let candidates = spec.kernel.tiles(sum);
         let forced = builder.forced_tiling.filter(|forced| candidates.contains(&forced.tile));
@@ -107,6 +113,7 @@ impl Gemm {
         let common = recipe(spec.kernel.file())
             .element("Left", left)
             .element("Right", right)
+            .alias("Weights", &weights)
             .alias("LeftShape", &spec.left_shape)
             .number("LEFT_RUN", spec.left_run)
             .flag("RIGHT_QUADS", !matches!(spec.right, RightOperand::InPlace));
@@ -138,12 +145,17 @@ impl Gemm {
         let mut workspace_bytes = if splits > 1 { splits * outputs * self.sum.size() } else { 0 };
         let (mut dispatches, mut arguments) = (Vec::new(), Arguments::new(layouts));
         arguments.operand(0);
-        let mut _weights = None;
+        let (mut _weights, mut right_strides) = (None, gemms.right_strides);
         match (&self.right, &gemms.unpacked) {
             (RightOperand::Weights(packed), _) => {
                 _weights = Some(packed.clone());
                 let elements = packed.len() / layouts.operands[1].dtype.size();
                 arguments.address(packed.address()).bound(elements)
+            }
+            (RightOperand::Quantized(weights), _) => {
+                _weights = Some(weights.memory.clone());
+                right_strides = [0, weights.format.panel_tiles as isize];
+                arguments.address(weights.memory.address())
             }
             (RightOperand::Computed(packer), Some(unpacked)) => {
                 let start = rounded(workspace_bytes);
@@ -157,7 +169,7 @@ impl Gemm {
         arguments.workspace(0).elementwise(&rows, &columns, self.scales);
         arguments.ints([sizes.m, sizes.n, sizes.k, tiling.k_per_split(sizes), outputs]);
         tile_order(arguments.bound(splits * outputs), tiles, sizes);
-        left_shape(arguments.ints(gemms.right_strides).walk(&gemms.batch));
+        left_shape(arguments.ints(right_strides).walk(&gemms.batch));
         let grid = [tiles.iter().product::<usize>() * sizes.batch, splits];
         let threads = tiling.tile.threads(self.chip.wave_size);
         dispatches.push(Dispatch::grid(variant, grid, threads, &mut arguments)?);
