@@ -6,49 +6,80 @@
 using Arguments = AttentionArguments<Element, Mask, Sink, BOUNDED, CAPPED, HIDING>;
 using Real = Wide<Element>;
 
-// Four threads share the score of each key, and LANES threads share each row of values.
-constexpr int SHARERS = 4, TILE_KEYS = BLOCK / SHARERS, LANES = 16, COLUMNS = 4 * LANES;
+// LANES threads share each key and its value. Each such team keeps a softmax of its own until the
+// end, so that no barrier holds up the loads, and has TURNS keys and values on their way at once.
+constexpr int LANES = 16, COLUMNS = 4 * LANES, TEAMS = BLOCK / LANES, TURNS = sizeof(Element) == 2 ? 8 : 4;
+
+// A quad of each of a team's rows from `first` on, where values from row `end` on are zeros. A branch
+// around each load would make it wait for the last, so rows that lie well share one.
+DEVICE void load_turns(const Arguments& a, int matrix, const Arguments::Head& head, int first, int end,
+                       int column, int columns, Quad<Element> (&quads)[TURNS]) {
+    const auto strides = a.strides[matrix];
+    const Element* const top = a.starts[matrix] + head.of[matrix] + column * strides.column;
+    if (strides.row % 4 == 0 && is_whole_quad(top, strides.column, columns - column)) {
+#pragma unroll
+        for (int turn = 0; turn < TURNS; turn++) {
+            quads[turn] = load_aligned(top + smaller(first + turn * TEAMS, end - 1) * strides.row);
+        }
+#pragma unroll
+        for (int turn = 0; turn < TURNS; turn++) {
+            if (matrix == a.VALUES && first + turn * TEAMS >= end) quads[turn] = {};
+        }
+        return;
+    }
+#pragma unroll
+    for (int turn = 0; turn < TURNS; turn++) quads[turn] = a.quad(matrix, head, first + turn * TEAMS, end, column, columns);
+}
 
 KERNEL(BLOCK)(const Arguments a) {
-    __shared__ Real weights[TILE_KEYS];
-    const Team all = {BLOCK, 1}, sharers = {SHARERS, 1}, same_columns = {BLOCK / LANES, LANES};
+    const Team lanes = {LANES, 1}, same_columns = {TEAMS, LANES};
     int number = blockIdx.x;
     const int query = a.query_tiles.take_from(number);
     const auto head = a.heads.locate(number);
-    const int column = blockIdx.y * COLUMNS + threadIdx.x % LANES * 4;
+    const int column = blockIdx.y * COLUMNS + 4 * lanes.member();
 
     const KeyRange keys = a.seen(head, query);
     bool attends = false;
     RunningSoftmax<Real> softmax;
     Quad<Real> sums = {};
-    for (int first_key = keys.start; first_key < keys.end; first_key += TILE_KEYS) {
-        const int key = first_key + threadIdx.x / SHARERS;
-        Real score = 0;
-        for (int at = 4 * sharers.member(); at < a.head_size; at += 4 * SHARERS) {
+    for (int start = keys.start; start < keys.end; start += TURNS * TEAMS) {
+        const int first = start + same_columns.member();
+        Quad<Element> values[TURNS];
+        Real scores[TURNS] = {}, highest = -infinity();
+        load_turns(a, a.VALUES, head, first, keys.end, column, a.value_head_size, values);
+        for (int at = 4 * lanes.member(); at < a.head_size; at += COLUMNS) {
+            Quad<Element> rows[TURNS];
+            load_turns(a, a.KEYS, head, first, keys.end, at, a.head_size, rows);
             const auto left = converted<Real>(a.quad(a.QUERIES, head, query, a.query_count, at, a.head_size));
-            const auto right = converted<Real>(a.quad(a.KEYS, head, key, keys.end, at, a.head_size));
 #pragma unroll
-            for (int i = 0; i < 4; i++) score = multiply_add(left.at[i], right.at[i], score);
+            for (int turn = 0; turn < TURNS; turn++) {
+                const auto right = converted<Real>(rows[turn]);
+#pragma unroll
+                for (int i = 0; i < 4; i++) scores[turn] = multiply_add(left.at[i], right.at[i], scores[turn]);
+            }
         }
-        score = a.score(head, query, keys, key, sharers.reduce(score, Plus{}), attends);
-        const Real decay = softmax.raise(all.reduce(score, Largest{}));
-        if (sharers.member() == 0) weights[key - first_key] = softmax.weigh(score);
-        __syncthreads();
+#pragma unroll
+        for (int turn = 0; turn < TURNS; turn++) {
+            const Real product = lanes.reduce(scores[turn], Plus{});
+            scores[turn] = a.score(head, query, keys, first + turn * TEAMS, product, attends);
+            highest = op::Max(highest, scores[turn]);
+        }
+        const Real decay = softmax.raise(highest);
 #pragma unroll
         for (int i = 0; i < 4; i++) sums.at[i] *= decay;
 #pragma unroll
-        for (int turn = 0; turn < TILE_KEYS / (BLOCK / LANES); turn++) {
-            const int at = same_columns.member() + turn * same_columns.size;
-            const auto values =
-                converted<Real>(a.quad(a.VALUES, head, first_key + at, keys.end, column, a.value_head_size));
+        for (int turn = 0; turn < TURNS; turn++) {
+            const Real weight = softmax.weigh(scores[turn]);
+            const auto row = converted<Real>(values[turn]);
 #pragma unroll
-            for (int i = 0; i < 4; i++) sums.at[i] = multiply_add(weights[at], values.at[i], sums.at[i]);
+            for (int i = 0; i < 4; i++) sums.at[i] = multiply_add(weight, row.at[i], sums.at[i]);
         }
     }
 
-    if (a.MAY_BLIND) attends = all.reduce(Real(attends), Largest{}) > 0;
-    const Real divisor = a.divisor(head, query, all.reduce(softmax.total, Plus{}), softmax.peak, attends);
+    const Real decay = softmax.raise(same_columns.reduce(softmax.peak, Largest{}));
+    if (a.MAY_BLIND) attends = same_columns.reduce(Real(attends), Largest{}) > 0;
+    const Real divisor = a.divisor(head, query, same_columns.reduce(softmax.total, Plus{}), softmax.peak, attends);
 #pragma unroll
-    for (int i = 0; i < 4; i++) sums.at[i] = same_columns.reduce(sums.at[i], Plus{});
+    for (int i = 0; i < 4; i++) sums.at[i] = same_columns.reduce(sums.at[i] * decay, Plus{});
     if (same_columns.member() == 0) a.store(head, query, column, sums, divisor);
 }
