@@ -166,6 +166,14 @@ impl QuantizedTensor {
         self.layout.rank() == 2 && (is_small || self.broadcast_parameters().is_none())
     }
 
+    /// The size of the integers with no bits between them, and of their scales and zero points.
+    pub fn packed_bytes(&self) -> usize {
+        let parameters = self.parameters().map(|it| it.layout().byte_span().len());
+        self.layout.count().div_ceil(8) * self.layout.dtype.bits() as usize
+            + parameters[0]
+            + parameters[1]
+    }
+
     /// Whether `other` is the very same memory, read in the same way.
     pub fn is_same(&self, other: &Self) -> bool {
         let place = |bytes: &Bytes, layout: &Layout| (bytes.as_ptr(), layout.clone());

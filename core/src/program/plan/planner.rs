@@ -123,7 +123,7 @@ impl Planner<'_> {
         }
     }
 
-    fn add(&mut self, task @ Task { node, work }: &Task) -> Result<()> {
+    fn add(&mut self, task @ Task { node, work, .. }: &Task) -> Result<()> {
         self.interrupt.spend(TASK_CYCLES)?;
         // Each input may be a constant that is new, or become a literal.
         self.headroom.take(node.inputs.len() * size_of::<(Value, ValueEntry)>())?;
@@ -155,7 +155,7 @@ impl Planner<'_> {
     /// put on the device, and get their `places`.
     fn key(
         &mut self,
-        task @ Task { node, work }: &Task,
+        task @ Task { node, work, .. }: &Task,
         places: &mut Vec<Place>,
     ) -> Result<Option<Key>> {
         let (mut inputs, mut is_whole) = (heapless::Vec::new(), true);

@@ -288,7 +288,8 @@ impl Preparer<'_> {
             Primitive::Concat { .. } => (Work::Arranged, 0),
             _ => self.kernel(&node).map(|(kernel, device)| (Work::Launched(kernel), device))?,
         };
-        let task = Task { node, work };
+        let weights = node.inputs.get(1).and_then(|&input| self.values[input].quantized());
+        let task = Task { quantized_bytes: weights.map(|it| it.packed_bytes()), node, work };
         if !matches!(task.work, Work::Planned) {
             for &value in task.device_inputs().iter().chain(&task.node.outputs) {
                 self.ensure_copier(device, self.values[value].dtype)?;

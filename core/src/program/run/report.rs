@@ -30,7 +30,7 @@ pub struct StepReport<'a> {
     pub outputs: &'a [Layout],
     /// The arithmetic that its definition asks for; a multiply and add counts as two.
     pub flops: u64,
-    /// The size of its operands and outputs.
+    /// The size of its operands and outputs. Of a table or of experts, only what is picked counts.
     pub bytes: u64,
 }
 
@@ -58,7 +58,23 @@ pub fn flops(primitive: &Primitive, operands: &[Layout], outputs: &[Layout]) -> 
     points.saturating_mul(each)
 }
 
-pub fn bytes(operands: &[Layout], outputs: &[Layout]) -> u64 {
+/// The weights count as `quantized_bytes`, if those are given.
+pub fn bytes(
+    primitive: &Primitive,
+    operands: &[Layout],
+    outputs: &[Layout],
+    quantized_bytes: Option<usize>,
+) -> u64 {
     let distinct = |layout: &Layout| layout.count().min(layout.span().len()) * layout.dtype.size();
-    operands.iter().chain(outputs).map(|layout| distinct(layout) as u64).sum()
+    let read = |(at, layout)| {
+        let whole = quantized_bytes.filter(|_| at == 1).unwrap_or(distinct(layout));
+        match (primitive, at) {
+            (Primitive::Gather(_), 0) => whole.min(distinct(&outputs[0])),
+            (&Primitive::GroupedMatMul { groups }, 1) => {
+                whole / groups * groups.min(operands[2].count())
+            }
+            _ => whole,
+        }
+    };
+    operands.iter().enumerate().map(read).chain(outputs.iter().map(distinct)).sum::<usize>() as u64
 }

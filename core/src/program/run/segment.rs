@@ -19,7 +19,7 @@ use crate::{
     primitive::Primitive,
     program::{
         plan::{Action, BlockName, Place, Plan},
-        prepare::{Prepared, Segment, Stage},
+        prepare::{Prepared, Segment, Stage, Task},
     },
 };
 
@@ -154,7 +154,7 @@ impl<'a> Launcher<'a> {
     }
 
     fn report(&self, action: &'a Action) -> StepReport<'a> {
-        let node = &self.segment.tasks[action.task].node;
+        let task @ Task { node, .. } = &self.segment.tasks[action.task];
         let primitive = if action.is_copy { &Primitive::Copy } else { &node.primitive };
         let (operands, outputs) = action.layouts.split_at(action.operand_count);
         StepReport {
@@ -165,7 +165,7 @@ impl<'a> Launcher<'a> {
             operands,
             outputs,
             flops: report::flops(primitive, operands, outputs),
-            bytes: report::bytes(operands, outputs),
+            bytes: report::bytes(primitive, operands, outputs, task.quantized_bytes),
         }
     }
 }

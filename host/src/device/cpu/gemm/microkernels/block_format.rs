@@ -13,7 +13,11 @@ use pumice_core::{
 use crate::device::cpu::{
     blocks::{LINE_BYTES, pieces},
     copy::copy_until,
-    gemm::{halves::exact_half, microkernel::Features, operands::BMatrix},
+    gemm::{
+        halves::{exact_half, narrow},
+        microkernel::Features,
+        operands::BMatrix,
+    },
     simd::{Simd, Unit, vectorized},
     span::{Grid, GridMut, Span, SpanMut},
 };
@@ -214,7 +218,7 @@ impl BlockFormat {
             match self.scales {
                 Scales::F32 => store(numbers, to_scales, |scale| scale),
                 Scales::F16 => {
-                    store(numbers, to_scales, |scale| DType::F16.encode(scale.into()) as u16)
+                    narrow(b.unit, Span::of_slice(numbers), DType::F16, to_scales.cast())
                 }
                 Scales::Bf16 => store(numbers, to_scales, |scale| (scale.to_bits() >> 16) as u16),
             }
