@@ -60,6 +60,8 @@ class Decoder:
             self.ports[port.name.decode()] = port
         # The builder puts the logits first.
         self.call("model_output", model, c_size_t(0), byref(self.logits))
+        if self.logits.dtype not in DTYPES:
+            sys.exit("This example takes only models that compute in f32 or f16.")
 
         # The sizes that the builder leaves open. Any other is the number of rows.
         sizes = {b"batch_size": 1, b"kv_cache_dim": config["head_size"]}

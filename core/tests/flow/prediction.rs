@@ -88,3 +88,25 @@ fn all_trips_of_a_bounded_loop_fit() {
 fn a_loop_with_no_bound_has_no_prediction() {
     assert_eq!(predicted(growing(None)), None);
 }
+
+#[test]
+fn a_branch_that_only_shorter_inputs_take_gives_its_memory_back() {
+    let branches = [
+        ("then_branch", body("-> t", [node("t = Neg x")])),
+        ("else_branch", body("-> e", [node("e = Abs x")])),
+    ];
+    let nodes = [
+        constant("half", scalar(LENGTH as i64 / 2)),
+        node("size = Size x"),
+        node("is_short = Less size half"),
+        with("z = If is_short", branches),
+        joined("y = Concat z x"),
+    ];
+    let graph = graph("x -> y", nodes);
+    let peak = predicted(graph.clone()).unwrap();
+    let mut context = Context::new(prepare(graph, Some(peak))).unwrap();
+    for (length, first) in [(2000, -1.0), (LENGTH, 1.0), (2000, -1.0), (LENGTH, 1.0)] {
+        context.run(&[vector(&vec![1.0_f32; length]).borrow().unwrap()]).unwrap();
+        assert_eq!(context.output(0).unwrap().to_vec::<f32>()[0], first);
+    }
+}

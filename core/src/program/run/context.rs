@@ -142,7 +142,7 @@ impl Context {
                 "the model's steps or sizes depend on its data, so its peak cannot be reserved"
             )
         };
-        self.state.memory.undo_exchanges();
+        self.state.memory.begin_run(&self.program.prepared.root.inputs);
         let demands = forecast.demands.iter().map(|(&name, &bytes)| (name, bytes));
         // Slack here could take the room of the next context that reserves.
         self.state.memory.provide(demands, usize::MAX, &mut self.state.queues, never)?;

@@ -33,11 +33,14 @@ pub struct Slot {
     pub borrowed: Option<Borrowed>,
     /// The number of its directory, and of its blocks on the devices.
     storage: usize,
+    /// The number of the last run that has used it.
+    run: usize,
 }
 
 impl Slot {
-    fn define(&mut self, layout: &Layout, device: usize) {
+    fn define(&mut self, layout: &Layout, device: usize, run: usize) {
         self.layout.clone_from(layout);
+        self.run = run;
         self.is_current = core::array::from_fn(|other| other == device);
         self.borrowed = None;
     }
@@ -52,6 +55,8 @@ pub struct Memory {
     directories: Vec<Directory>,
     /// Whether some slots have one another's storage.
     has_exchanged: bool,
+    /// The number of the current run.
+    run: usize,
     /// For each block, a number that no other has had, and that changes when it moves.
     versions: Vec<usize>,
     next_version: usize,
@@ -77,7 +82,7 @@ impl Memory {
         let mut new_slot = || {
             storages += 1;
             let (layout, is_current) = (Layout::dense(DType::U8, Shape::default()), [false; _]);
-            Box::new(Slot { layout, is_current, borrowed: None, storage: storages })
+            Box::new(Slot { layout, is_current, borrowed: None, storage: storages, run: 0 })
         };
         let slots = crossing.into_iter().map(|crosses| crosses.then(&mut new_slot)).collect();
         let devices = program.devices.iter().cycle().take((storages + 1) * program.devices.len());
@@ -90,6 +95,7 @@ impl Memory {
             blocks,
             directories: (0..=storages).map(|_| Directory::default()).collect(),
             has_exchanged: false,
+            run: 0,
             arrangements: HashMap::new(),
             arrangement: Vec::new(),
             host: program.host(),
@@ -108,13 +114,15 @@ impl Memory {
     /// Notes that `value` is about to be written on `device`, and is stale everywhere else.
     pub fn define(&mut self, value: Value, layout: &Layout, device: usize) {
         self.directory_mut(value).clear();
-        self.slot_mut(value).define(layout, device);
+        let run = self.run;
+        self.slot_mut(value).define(layout, device, run);
     }
 
     /// As [`Self::define`], for the bytes that the directory of `sequence` lists.
     pub fn define_sequence(&mut self, sequence: Value, device: usize) -> Result<()> {
         let layout = Layout::dense(DType::U8, Shape::new(&[self.directory(sequence).end()])?);
-        self.slot_mut(sequence).define(&layout, device);
+        let run = self.run;
+        self.slot_mut(sequence).define(&layout, device, run);
         Ok(())
     }
 
@@ -134,7 +142,11 @@ impl Memory {
     }
 
     /// Gives each slot its own memory back, so that a repeated run finds every block large enough.
-    pub fn undo_exchanges(&mut self) {
+    /// Only the slots of the `inputs` may hold anything for the new run.
+    pub fn begin_run(&mut self, inputs: &[Value]) {
+        let run = self.run.wrapping_add(1);
+        self.run = run;
+        inputs.iter().for_each(|&input| self.slot_mut(input).run = run);
         if core::mem::take(&mut self.has_exchanged) {
             self.slots.iter_mut().flatten().zip(1..).for_each(|(slot, own)| slot.storage = own);
         }
@@ -201,6 +213,39 @@ impl Memory {
     /// Makes each block at least as long as is asked. If any must grow, all lose their contents. They
     /// take no slack unless `still_to_come` bytes more fit the limit.
     pub fn provide(
+        &mut self,
+        demands: impl Iterator<Item = (BlockName, usize)> + Clone,
+        still_to_come: usize,
+        queues: &mut Queues,
+        interrupt: &Interrupt,
+    ) -> Result<()> {
+        match self.grow(demands.clone(), still_to_come, queues, interrupt) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                self.free_unused(queues, interrupt)?;
+                self.grow(demands, still_to_come, queues, interrupt)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Frees the slots that this run has not used. They may be those of a branch that only other
+    /// shapes take, for which the predicted peak has no room.
+    fn free_unused(&mut self, queues: &mut Queues, interrupt: &Interrupt) -> Result<()> {
+        queues.wait(interrupt)?;
+        for at in 0..self.slots.len() {
+            let Some(slot) = self.slots[at].as_ref().filter(|slot| slot.run != self.run) else {
+                continue;
+            };
+            let first = slot.storage * (self.host + 1);
+            for position in first..=first + self.host {
+                self.blocks[position].get_mut().clear();
+                self.note_move(position, queues);
+            }
+        }
+        Ok(())
+    }
+
+    fn grow(
         &mut self,
         demands: impl Iterator<Item = (BlockName, usize)> + Clone,
         still_to_come: usize,

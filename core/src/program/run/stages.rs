@@ -15,7 +15,7 @@ const STAGE_CYCLES: usize = 1_000;
 impl Executor<'_, '_> {
     pub fn run(mut self) -> Result<()> {
         let program = self.program;
-        self.state.memory.undo_exchanges();
+        self.state.memory.begin_run(&program.root.inputs);
         for (index, &value) in program.root.inputs.iter().enumerate() {
             self.bind_input(index, value)?;
         }
