@@ -10,25 +10,26 @@ using Real = Wide<Element>;
 // end, so that no barrier holds up the loads, and has TURNS keys and values on their way at once.
 constexpr int LANES = 16, COLUMNS = 4 * LANES, TEAMS = BLOCK / LANES, TURNS = sizeof(Element) == 2 ? 8 : 4;
 
-// A quad of each of a team's rows from `first` on, where values from row `end` on are zeros. A branch
-// around each load would make it wait for the last, so rows that lie well share one.
+// A quad of each of a team's rows from `first` on. Rows from `end` on repeat the last, since a branch
+// around each load would make it wait for the one before.
 DEVICE void load_turns(const Arguments& a, int matrix, const Arguments::Head& head, int first, int end,
                        int column, int columns, Quad<Element> (&quads)[TURNS]) {
     const auto strides = a.strides[matrix];
     const Element* const top = a.starts[matrix] + head.of[matrix] + column * strides.column;
+    const auto row = [&](int turn) { return top + smaller(first + turn * TEAMS, end - 1) * strides.row; };
     if (strides.row % 4 == 0 && is_whole_quad(top, strides.column, columns - column)) {
 #pragma unroll
-        for (int turn = 0; turn < TURNS; turn++) {
-            quads[turn] = load_aligned(top + smaller(first + turn * TEAMS, end - 1) * strides.row);
-        }
-#pragma unroll
-        for (int turn = 0; turn < TURNS; turn++) {
-            if (matrix == a.VALUES && first + turn * TEAMS >= end) quads[turn] = {};
-        }
+        for (int turn = 0; turn < TURNS; turn++) quads[turn] = load_aligned(row(turn));
         return;
     }
 #pragma unroll
-    for (int turn = 0; turn < TURNS; turn++) quads[turn] = a.quad(matrix, head, first + turn * TEAMS, end, column, columns);
+    for (int i = 0; i < 4; i++) {
+#pragma unroll
+        for (int turn = 0; turn < TURNS; turn++) quads[turn].at[i] = Element{};
+        if (column + i >= columns) continue;
+#pragma unroll
+        for (int turn = 0; turn < TURNS; turn++) quads[turn].at[i] = row(turn)[i * strides.column];
+    }
 }
 
 KERNEL(BLOCK)(const Arguments a) {
@@ -70,7 +71,7 @@ KERNEL(BLOCK)(const Arguments a) {
 #pragma unroll
         for (int turn = 0; turn < TURNS; turn++) {
             const Real weight = softmax.weigh(scores[turn]);
-            const auto row = converted<Real>(values[turn]);
+            const auto row = converted<Real>(first + turn * TEAMS < keys.end ? values[turn] : Quad<Element>{});
 #pragma unroll
             for (int i = 0; i < 4; i++) sums.at[i] = multiply_add(weight, row.at[i], sums.at[i]);
         }

@@ -82,6 +82,18 @@ impl ModelBuilder {
         outputs
     }
 
+    /// A node of com.microsoft.
+    pub fn contributed<const N: usize>(
+        &mut self,
+        operator: &'static str,
+        inputs: &[Name],
+        attributes: Attributes,
+    ) -> [Name; N] {
+        let outputs = self.node_giving(operator, inputs, attributes);
+        self.graph.nodes.last_mut().expect("it was just added").domain = "com.microsoft";
+        outputs
+    }
+
     pub fn output(&mut self, name: Name) {
         self.graph = std::mem::take(&mut self.graph).output(name);
     }

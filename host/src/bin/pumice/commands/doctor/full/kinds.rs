@@ -59,6 +59,9 @@ pub const ALL: &[Kind] = &[
     plain("plain products", &[F16, BF16], layers),
     plain("plain products of bytes", BYTES, byte_products),
     plain("plain attention", &[F16], attention),
+    kind("4-bit weights", &[F32, F16], block_weights),
+    kind("KV caches", &[F32, F16], cached_attention),
+    kind("experts", &[F32], experts),
     kind("softmax and normalisation", &[F32, F16, F64], normalisations),
     kind("reductions and prefix sums", &[F32, F64, I32, I64], reductions),
     kind("pools", &[F32, F64], pools),
@@ -166,6 +169,39 @@ fn attention(b: &mut ModelBuilder) -> Result<Vec<Name>> {
         b.node("Attention", &[many, keys, values], attributes!(is_causal = 1)),
         b.node("Attention", &[one, keys, values], vec![]),
     ])
+}
+
+/// One row and many by the same weights, and rows of those as a table.
+fn block_weights(b: &mut ModelBuilder) -> Result<Vec<Name>> {
+    let (rows, scales) = ([b.input(&[1, 96]), b.input(&[37, 96])], b.weights(&[70, 3])?);
+    let indices = b.fixed_input(Tensor::new(&[3], &[69_i64, 0, 17])?);
+    b.dtype = U8;
+    let (matrix, table) = (b.weights(&[70, 3, 16])?, b.weights(&[70, 48])?);
+    let sizes = || attributes!(K = 96, N = 70, bits = 4, block_size = 32);
+    let [[one], [many]] = rows.map(|x| b.contributed("MatMulNBits", &[x, matrix, scales], sizes()));
+    let [picked] = b.contributed(
+        "GatherBlockQuantized",
+        &[table, indices, scales],
+        attributes!(block_size = 32),
+    );
+    Ok(vec![one, many, picked])
+}
+
+/// A token after 150, in a cache with room to spare.
+fn cached_attention(b: &mut ModelBuilder) -> Result<Vec<Name>> {
+    let (x, [keys, values]) =
+        (b.input(&[1, 1, 5 * 32]), [(); 2].map(|()| b.input(&[1, 1, 170, 32])));
+    let last = b.fixed_input(Tensor::new(&[1], &[150_i32])?);
+    let total = b.fixed_input(Tensor::new(&[], &[151_i32])?);
+    let (inputs, heads) =
+        ([x, "", "", keys, values, last, total], attributes!(num_heads = 3, kv_num_heads = 1));
+    Ok(b.contributed::<3>("GroupQueryAttention", &inputs, heads).into())
+}
+
+fn experts(b: &mut ModelBuilder) -> Result<Vec<Name>> {
+    let (x, scores) = (b.input(&[3, 40]), b.input(&[3, 5]));
+    let inputs = [x, scores, b.weights(&[5, 21, 40])?, "", b.weights(&[5, 40, 21])?];
+    Ok(b.contributed::<1>("MoE", &inputs, attributes!(k = 2)).into())
 }
 
 fn normalisations(b: &mut ModelBuilder) -> Result<Vec<Name>> {
