@@ -29,6 +29,7 @@ const PLAIN: &[&[&str]] = &[
         "one-query",
         "_past",
         "1-row_computed",
+        "-bit_1-row",
         "one-row_computed",
         "few-rows_computed",
         "deep_computed",
