@@ -136,6 +136,20 @@ pub fn matrix_of<'a, T: Pod, A: Copy>(
     elements.grid(position_of(layout, outer, batch), sizes, strides)
 }
 
+/// Evaluates `$body` with a `$count`, which must be one of those listed, as the constant `$name`.
+macro_rules! with_constant {
+    ($count:expr, [$($each:literal),+], |$name:ident| $body:expr) => {
+        match $count {
+            $($each => {
+                const $name: usize = $each;
+                $body
+            })+
+            _ => unreachable!("the count is one of those listed"),
+        }
+    };
+}
+pub(super) use with_constant;
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -11,7 +11,7 @@ use pumice_core::Interrupt;
 
 use super::heads::{Head, Heads};
 use crate::device::cpu::{
-    blocks::{Blocks, LINE, pieces},
+    blocks::{Blocks, LINE, pieces, with_constant},
     gemm::gemv,
     job::{Job, Memory, TOO_MANY_BYTES, Tasks},
     machine::Machine,
@@ -30,22 +30,6 @@ const BLOCK_KEYS: usize = 128;
 const ENOUGH_TASKS: usize = 24;
 /// How many rows ahead keys and values are asked for.
 const FETCH_ROWS: isize = 16;
-
-/// Evaluates `$body` with a `$count` from 1 to [`MOST_QUERIES`] as the constant `QUERIES`.
-macro_rules! with_queries {
-    ($count:expr, $queries:ident, $body:expr) => {
-        with_queries!($count, $queries, $body, 1 2 3 4)
-    };
-    ($count:expr, $queries:ident, $body:expr, $($each:literal)+) => {
-        match $count {
-            $($each => {
-                const $queries: usize = $each;
-                $body
-            })+
-            _ => unreachable!("a team has 1 to MOST_QUERIES queries"),
-        }
-    };
-}
 
 struct Decode {
     heads: Heads,
@@ -145,7 +129,7 @@ impl Decode {
                 partials.set(at, total, partials.get(at, total) * decay + added);
             });
             let (weights, values) = (scores.read_only(), team[0].values.slice_rows(keys));
-            with_queries!(team.len(), QUERIES, {
+            with_constant!(team.len(), [1, 2, 3, 4], |QUERIES| {
                 vectorized!(unit, |simd| add_values::<_, QUERIES>(simd, weights, values, sums));
             });
         }
@@ -165,7 +149,7 @@ impl Decode {
             }
             return;
         }
-        with_queries!(team.len(), QUERIES, {
+        with_constant!(team.len(), [1, 2, 3, 4], |QUERIES| {
             let queries: [_; QUERIES] = std::array::from_fn(|at| team[at].queries.row(0));
             vectorized!(unit, |simd| dot_keys(simd, queries, keys.transposed(), products));
         });

@@ -194,16 +194,7 @@ pub fn tile_cycles(rows: usize, k: usize) -> usize {
 /// Evaluates `$body` with a `$height` from 1 to [`MR`] as the constant `$rows`.
 macro_rules! with_height {
     ($height:expr, |$rows:ident| $body:expr) => {
-        with_height!($height, $rows, $body, 1 2 3 4 5 6)
-    };
-    ($height:expr, $rows:ident, $body:expr, $($each:literal)+) => {
-        match $height {
-            $($each => {
-                const $rows: usize = $each;
-                $body
-            })+
-            _ => unreachable!("a tile has 1 to MR rows"),
-        }
+        $crate::device::cpu::blocks::with_constant!($height, [1, 2, 3, 4, 5, 6], |$rows| $body)
     };
 }
 pub(super) use with_height;

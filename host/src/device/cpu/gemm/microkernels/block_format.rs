@@ -215,12 +215,18 @@ impl BlockFormat {
                 parameters.row(number).split(self.nr() * self.scales.size());
             read(scales, numbers);
             numbers.iter_mut().zip(b.scales).for_each(|(scale, folded)| *scale *= folded);
+            let narrowed = |dtype| {
+                narrow(
+                    b.unit,
+                    Span::of_slice(numbers),
+                    dtype,
+                    to_scales.cast().part(0, numbers.len()),
+                )
+            };
             match self.scales {
                 Scales::F32 => store(numbers, to_scales, |scale| scale),
-                Scales::F16 => {
-                    narrow(b.unit, Span::of_slice(numbers), DType::F16, to_scales.cast())
-                }
-                Scales::Bf16 => store(numbers, to_scales, |scale| (scale.to_bits() >> 16) as u16),
+                Scales::F16 => narrowed(DType::F16),
+                Scales::Bf16 => narrowed(DType::BF16),
             }
             if matches!(self.zero_points, ZeroPoints::Uniform(_)) {
                 continue;

@@ -213,7 +213,7 @@ impl Decoder for &Codebook {
 
 impl Microkernel for Dequantizing {
     fn nr(&self) -> usize {
-        self.format.unit.panel_width()
+        self.format.nr()
     }
 
     fn features(&self) -> Features {
