@@ -18,14 +18,12 @@ struct Arguments {
 
 constexpr int COLUMNS = 16, ROWS = BLOCK / COLUMNS, TURNS = 4;
 
-DEVICE int clamped(i64 count, int most) { return count < 0 ? 0 : count > most ? most : int(count); }
-
 KERNEL(BLOCK)(const Arguments a) {
     int number = blockIdx.x;
     const int column = a.column_blocks.take_from(number) * COLUMNS + threadIdx.x % COLUMNS;
     const Offsets<TENSORS> head = a.heads.locate(number);
-    const int held = clamped(a.held[head.of[HELD]], a.cache_rows), all = held + a.added_rows;
-    const int dropped = clamped(a.dropped[head.of[DROPPED]], all);
+    const int held = count_up_to(a.held[head.of[HELD]], a.cache_rows), all = held + a.added_rows;
+    const int dropped = count_up_to(a.dropped[head.of[DROPPED]], all);
     const bool is_in_place = a.cache == a.output && a.cache_rows > 0;
     // Rows that move up in place must do so in order, so one block moves them all.
     const bool is_ordered = is_in_place && dropped > 0;

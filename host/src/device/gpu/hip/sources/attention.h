@@ -43,8 +43,7 @@ template <class Element, class Mask, class Sink, bool BOUNDED, bool CAPPED, bool
     }
 
     DEVICE int bound(int matrix, const Head& head, int query) const {
-        const i64 key = element<i64>(matrix, head, query);
-        return key < 0 ? 0 : key > key_count ? key_count : int(key);
+        return count_up_to(element<i64>(matrix, head, query), key_count);
     }
 
     DEVICE KeyRange seen(const Head& head, int query) const {

@@ -131,3 +131,6 @@ struct Coordinates {
         return true;
     }
 };
+
+// A count that comes from data, held between 0 and `most`.
+DEVICE int count_up_to(i64 count, int most) { return count < 0 ? 0 : count > most ? most : int(count); }
