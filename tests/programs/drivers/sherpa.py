@@ -17,7 +17,7 @@ def read_sound(path: str) -> NDArray[np.float32]:
     """Read 16-bit sound."""
     with wave.open(path) as file:
         samples = np.frombuffer(file.readframes(file.getnframes()), "<i2")
-    return (samples / 32768).astype(np.float32)
+    return np.asarray(samples / 32768, np.float32)
 
 
 def speak(folder: str, phonemes: str) -> list[float]:
