@@ -34,3 +34,6 @@ pub use interrupt::Interrupt;
 pub use limits::Limits;
 pub use load_options::LoadOptions;
 pub use stack::Stack;
+
+/// Whether strings, maps and the operators of `ai.onnx.ml` are built in.
+const CLASSICAL: bool = cfg!(feature = "classical");

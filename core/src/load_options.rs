@@ -1,5 +1,7 @@
 //! What bounds one load of a model.
 
+use alloc::string::String;
+
 use crate::{Interrupt, Limits, Result, Stack};
 
 /// How a model is read and lowered.
@@ -11,6 +13,8 @@ pub struct LoadOptions<'a> {
     pub allow_newer_opsets: bool,
     /// The channels in a block of `com.microsoft.nchwc`, for a file that does not show it.
     pub nchwc_block: Option<usize>,
+    /// Weights that the file also lists as inputs, and that runs are to give.
+    pub weights_as_inputs: &'a [String],
     /// Stops the load.
     pub interrupt: &'a Interrupt<'a>,
     /// That of the loading thread.
@@ -24,6 +28,7 @@ impl<'a> LoadOptions<'a> {
             limits: *limits,
             allow_newer_opsets: false,
             nchwc_block: None,
+            weights_as_inputs: &[],
             interrupt,
             stack: Stack::default(),
         }

@@ -31,16 +31,24 @@ pub struct TensorSpec {
     pub role: Role,
 }
 
-/// What a [`TensorSpec`] carries. Only sequences and optionals have more than one: see
+/// What a [`TensorSpec`] carries. A value that is not a tensor of numbers has more than one: see
 /// [`composite`](crate::composite).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// A tensor, or the elements of a sequence. Each value starts with one of these.
+    /// A tensor, the elements of a sequence or the values of a map. Each value starts with one.
     Elements,
     /// The shapes of the sequence whose elements are in the tensor before.
     Shapes,
     /// Whether the optional value in the tensors before is there.
     Presence,
+    /// The text that the elements are spans of.
+    Text,
+    /// The keys of a map.
+    Keys,
+    /// The keys of each of a sequence of maps.
+    Columns,
+    /// The text that the keys are spans of.
+    KeyText,
 }
 
 /// One axis of a [`TensorSpec`].
@@ -57,14 +65,19 @@ pub enum Dimension {
 impl Signature {
     /// A bound on the heap that a copy takes.
     pub fn heap_bytes(&self) -> usize {
-        let axis =
-            |dim: &Dimension| text_bytes(if let Dimension::Named(name) = dim { name } else { "" });
-        let spec = |spec: &TensorSpec| {
-            let axes: usize = spec.dims.iter().flatten().map(axis).sum();
-            size_of::<TensorSpec>() + text_bytes(&spec.name) + axes
-        };
-        self.inputs.iter().chain(&self.outputs).map(spec).sum()
+        specs_bytes(&self.inputs) + specs_bytes(&self.outputs)
     }
+}
+
+/// A bound on the heap that a copy of `specs` takes.
+pub(crate) fn specs_bytes(specs: &[TensorSpec]) -> usize {
+    let axis =
+        |dim: &Dimension| text_bytes(if let Dimension::Named(name) = dim { name } else { "" });
+    let spec = |spec: &TensorSpec| {
+        let axes: usize = spec.dims.iter().flatten().map(axis).sum();
+        size_of::<TensorSpec>() + text_bytes(&spec.name) + axes
+    };
+    specs.iter().map(spec).sum()
 }
 
 /// A bound on the heap that a copy of `text` takes, with its place in a list.
@@ -87,6 +100,9 @@ impl TensorSpec {
             Role::Elements => "",
             Role::Shapes => ".shapes",
             Role::Presence => ".present",
+            Role::Text => ".text",
+            Role::Keys | Role::Columns => ".keys",
+            Role::KeyText => ".keys.text",
         };
         Self { role, ..self }
     }
@@ -109,6 +125,22 @@ impl TensorSpec {
         let fits = |(dim, &size): (&Dimension, _)| dim.size().is_none_or(|fixed| fixed == size);
         dims.len() == shape.len() && dims.iter().zip(shape).all(fits)
     }
+
+    /// Shows it as a tensor of this `element` type.
+    pub(crate) fn show_as(
+        &self,
+        element: &dyn fmt::Display,
+        f: &mut fmt::Formatter,
+    ) -> fmt::Result {
+        match self.dims.as_deref() {
+            None => write!(f, "{element} of any shape"),
+            Some([]) => write!(f, "{element} scalar"),
+            Some([first, rest @ ..]) => {
+                write!(f, "{element} {first}")?;
+                rest.iter().try_for_each(|dim| write!(f, "x{dim}"))
+            }
+        }
+    }
 }
 
 impl Dimension {
@@ -123,14 +155,7 @@ impl Dimension {
 
 impl fmt::Display for TensorSpec {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.dims.as_deref() {
-            None => write!(f, "{} of any shape", self.dtype),
-            Some([]) => write!(f, "{} scalar", self.dtype),
-            Some([first, rest @ ..]) => {
-                write!(f, "{} {first}", self.dtype)?;
-                rest.iter().try_for_each(|dim| write!(f, "x{dim}"))
-            }
-        }
+        self.show_as(&self.dtype, f)
     }
 }
 

@@ -54,17 +54,19 @@ pub use options::{
 };
 pub use pumice_core::{
     Error, ErrorKind, Limits, Result,
+    composite::{Container, ElementType, Value, ValueSpec},
     memory::{Budget, ExtendStrategy, Purpose, Statistics},
-    model::{Camera, Description, Dimension, Identity, Layer, Signature, TensorSpec},
+    model::{Camera, Description, Dimension, Identity, Layer, Role, Signature, TensorSpec},
     primitive::{Pixels, YCbCr},
     program::{
         Bindings, Bound, BoundTensor, Footprint, Observer, Occupancy, Placement, RunOptions,
         StepReport,
     },
-    tensor::{Bytes, DType, Element, Layout, Scalar, Shape, Storage, Tensor, TensorRef},
+    tensor::{Bytes, DType, Element, Layout, Scalar, Shape, Storage, Strings, Tensor, TensorRef},
 };
 pub use session::{
-    Arch, Compiled, Context, DeviceBuffer, Input, Outputs, Runtime, Session, deadline, tuning, view,
+    Arch, Calibrator, Compiled, Context, DeviceBuffer, Input, Outputs, Runtime, Session, deadline,
+    tuning, view,
 };
 pub use system::PageSource;
 

@@ -45,7 +45,7 @@ impl FileContents {
             // With these names in it, the graph's checksum covers the weights too.
             let name = format!("{TENSOR}{checksum:032x}");
             tensors.push(Part { name: name.clone(), bytes, checksum });
-            Ok(name)
+            Ok((name, None))
         })?;
         headroom.take_apart(tensors.len() * SECTION_BYTES)?;
         let mut contents = Self::default();

@@ -6,10 +6,10 @@ use hashbrown::HashSet;
 
 use super::{Dimension, Role, Signature, TensorSpec};
 use crate::{
-    LoadOptions, Result, heap,
+    CLASSICAL, LoadOptions, Result, ensure, heap,
     onnx::{self, Dim, ExternalData, Type, ValueInfo},
     operators::Usage,
-    signature::text_bytes,
+    signature::{specs_bytes, text_bytes},
     tensor::{Bytes, DType, MAX_RANK},
 };
 
@@ -30,6 +30,8 @@ pub struct Description {
     pub operators: Vec<(String, usize)>,
     /// The inputs and outputs that the file declares with a known type.
     pub declared: Signature,
+    /// The weights that the file also lists as inputs, which `weights_as_inputs` can make so.
+    pub overridable: Vec<TensorSpec>,
     /// The operator sets, operators, inputs and outputs that keep the model from loading.
     pub unsupported: Vec<String>,
 }
@@ -72,7 +74,8 @@ impl Description {
                 .chain(self.opsets.iter().map(|(domain, _)| domain))
                 .chain(self.metadata.iter().flat_map(|(key, value)| [key, value]))
                 .chain(self.operators.iter().map(|(name, _)| name));
-        texts.map(|text| text_bytes(text)).sum::<usize>() + self.declared.heap_bytes()
+        let specs = self.declared.heap_bytes() + specs_bytes(&self.overridable);
+        texts.map(|text| text_bytes(text)).sum::<usize>() + specs
     }
 
     pub(super) fn of(file: &onnx::Model, options: &LoadOptions) -> Result<Self> {
@@ -95,8 +98,19 @@ impl Description {
         let graph = &file.graph;
         let mut weights: HashSet<&str> = graph.initializers.iter().map(|&(name, _)| name).collect();
         weights.extend(graph.unsupported_initializers.iter().map(|&(name, _)| name));
-        for input in graph.inputs.iter().filter(|input| !weights.contains(input.name)) {
+        weights.extend(graph.strings.iter().map(|&(name, _)| name));
+        for name in options.weights_as_inputs {
+            let is_listed = graph.inputs.iter().any(|input| input.name == name);
+            let is_weight = weights.remove(name.as_str());
+            ensure!(is_listed && is_weight, BadOption, "no weight `{name}` is listed as an input");
+        }
+        for input in &graph.inputs {
             match declared_specs(input) {
+                // Before IR version 4, every weight had to be listed.
+                specs if weights.contains(input.name) => {
+                    let specs = specs.into_iter().flatten().filter(|_| file.ir_version >= 4);
+                    description.overridable.extend(specs);
+                }
                 Ok(specs) => description.declared.inputs.extend(specs),
                 Err(what) => {
                     description.unsupported.push(format!("input `{}` ({what})", input.name))
@@ -137,7 +151,8 @@ fn bytes_to_describe(file: &onnx::Model) -> usize {
         .chain(file.opsets.iter().map(|&(domain, _)| domain))
         .chain(file.metadata.iter().flat_map(|&(key, value)| [key, value]));
     let specs = graph.inputs.iter().chain(&graph.outputs).map(declared_bytes);
-    let weights = graph.initializers.len() + graph.unsupported_initializers.len();
+    let weights =
+        graph.initializers.len() + graph.strings.len() + graph.unsupported_initializers.len();
     texts.map(text_bytes).chain(specs).sum::<usize>() + weights * 4 * size_of::<&str>()
 }
 
@@ -147,10 +162,10 @@ pub(super) fn declared_bytes(info: &ValueInfo) -> usize {
     while let Some(Type::Sequence(content) | Type::Optional(content)) = declared {
         (declared, copies) = (Some(&**content), 8);
     }
-    let dims = match declared {
-        Some(Type::Tensor { dims: Some(dims), .. }) => &dims[..],
-        _ => &[],
-    };
+    if let Some(Type::Strings(_) | Type::Map { .. }) = declared {
+        copies = 8;
+    }
+    let dims = declared.and_then(Type::dims).unwrap_or_default();
     let names = dims.iter().map(|dim| if let Dim::Named(name) = *dim { name } else { "" });
     let axes: usize = names.map(text_bytes).sum();
     // The list doubles as it grows, and an unsupported one is named in a message.
@@ -169,18 +184,35 @@ fn specs(name: &str, declared: &Type) -> Result<Vec<TensorSpec>, &'static str> {
         Dim::Named(name) => Dimension::Named(name.into()),
         Dim::Unknown => Dimension::Open,
     };
+    let dims = declared.dims().map(|dims| dims.iter().map(dim).collect());
+    let open = |dtype, rank| spec(dtype, Some(vec![Dimension::Open; rank]));
+    // The values of a tensor type with `rank` open axes, and then any text.
+    let reshaped = |content: &Type, rank| match content {
+        Type::Tensor { .. } | Type::Strings(_) => specs(name, content).map(|mut parts| {
+            parts[0] = open(parts[0].dtype, rank);
+            parts
+        }),
+        _ => Err("a sequence or a map of other things than tensors"),
+    };
+    let map = |has_text_keys: bool, values, rank, role| {
+        let text = has_text_keys.then(|| open(DType::U8, 1).part(Role::KeyText));
+        let keys = [open(DType::I64, 1).part(role)].into_iter().chain(text);
+        Ok(reshaped(values, rank)?.into_iter().chain(keys).collect())
+    };
     match declared {
-        Type::Tensor { dtype, dims } => {
-            let dims = dims.as_ref().map(|dims| dims.iter().map(dim).collect());
-            Ok(vec![spec(dtype.ok_or(UNTYPED)?, dims)])
-        }
-        Type::Sequence(content) => match &specs(name, content)?[..] {
-            [tensor] => {
-                let shapes =
-                    spec(DType::I64, Some(vec![Dimension::Open, Dimension::Fixed(MAX_RANK)]));
-                Ok(vec![spec(tensor.dtype, Some(vec![Dimension::Open])), shapes.part(Role::Shapes)])
+        Type::Tensor { dtype, .. } => Ok(vec![spec(dtype.ok_or(UNTYPED)?, dims)]),
+        Type::Strings(_) | Type::Map { .. } if !CLASSICAL => Err("strings or a map"),
+        Type::Strings(_) => Ok(vec![spec(DType::I64, dims), open(DType::U8, 1).part(Role::Text)]),
+        Type::Map { has_text_keys, values } => map(*has_text_keys, values, 1, Role::Keys),
+        Type::Sequence(content) => match &**content {
+            Type::Map { has_text_keys, values } if CLASSICAL => {
+                map(*has_text_keys, values, 2, Role::Columns)
             }
-            _ => Err("a sequence of other things than tensors"),
+            content => reshaped(content, 1).map(|mut parts| {
+                let dims = vec![Dimension::Open, Dimension::Fixed(MAX_RANK)];
+                parts.insert(1, spec(DType::I64, Some(dims)).part(Role::Shapes));
+                parts
+            }),
         },
         Type::Optional(content) if matches!(**content, Type::Optional(_)) => {
             Err("a nested optional")

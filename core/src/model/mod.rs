@@ -83,7 +83,7 @@ impl Model {
         let spec_bytes =
             |&(declared, _): &_| declared_bytes(declared) + size_of::<[Dimension; MAX_RANK]>();
         heap::ensure_room(parts.iter().map(spec_bytes).sum())?;
-        let spec = |((info, role), &value)| output_spec(info, &graph.values[value]).part(role);
+        let spec = |((info, role), &value)| output_spec(info, role, &graph.values[value]);
         let outputs = parts.into_iter().zip(&graph.root.outputs).map(spec).collect();
         Ok(Self { signature: Signature { inputs, outputs }, graph, description })
     }
@@ -102,9 +102,10 @@ impl Model {
 }
 
 /// Declared shapes are often stale, so they only lend their names to the axes that stay open.
-fn output_spec(declared: &onnx::ValueInfo, fact: &Fact) -> TensorSpec {
-    let mut spec = TensorSpec::new(declared.name.into(), fact);
-    if let Some(onnx::Type::Tensor { dims: Some(names), .. }) = &declared.value_type
+fn output_spec(declared: &onnx::ValueInfo, role: Role, fact: &Fact) -> TensorSpec {
+    let mut spec = TensorSpec::new(declared.name.into(), fact).part(role);
+    if let Some(names) = declared.value_type.as_ref().and_then(onnx::Type::dims)
+        && role == Role::Elements
         && let Some(dims) = spec.dims.as_mut().filter(|axes| axes.len() == names.len())
     {
         for (dim, declared) in dims.iter_mut().zip(names) {

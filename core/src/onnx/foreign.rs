@@ -23,7 +23,7 @@ const SIGNATURES: &[(usize, &[u8], &str)] = &[
 ];
 
 /// Checks that `file` is a whole protobuf message with a field where a model has its graph.
-pub(super) fn ensure_model(file: &[u8]) -> Result<()> {
+pub fn ensure_model(file: &[u8]) -> Result<()> {
     let outline = has_graph(Message(file));
     if outline == Ok(true) {
         return Ok(());

@@ -2,7 +2,7 @@
 
 use alloc::{boxed::Box, vec::Vec};
 
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Strings, Tensor};
 
 /// A whole ONNX file.
 #[derive(Clone, Debug, Default)]
@@ -46,7 +46,9 @@ pub struct Graph<'a> {
     pub nodes: Vec<Node<'a>>,
     /// Constants by name. Sparse ones are made dense.
     pub initializers: Vec<(&'a str, Tensor)>,
-    /// The names of constants that a [`Tensor`] cannot hold, and what each is.
+    /// Constant strings by name.
+    pub strings: Vec<(&'a str, Strings)>,
+    /// The names of other constants that a [`Tensor`] cannot hold, and what each is.
     pub unsupported_initializers: Vec<(&'a str, &'static str)>,
     /// Old files list their initializers here too.
     pub inputs: Vec<ValueInfo<'a>>,
@@ -84,6 +86,8 @@ pub enum Attribute<'a> {
     Text(&'a [u8]),
     /// A constant. A sparse one is made dense.
     Tensor(Tensor),
+    /// A constant of strings.
+    Strings(Box<Strings>),
     /// The body of a control-flow node.
     Graph(Graph<'a>),
     /// A value's type.
@@ -96,7 +100,7 @@ pub enum Attribute<'a> {
     Texts(Vec<&'a [u8]>),
     /// Inside a [`Function`], the caller's attribute of this name.
     Reference(&'a str),
-    /// Something else, and what it is, such as `a string tensor`.
+    /// Something else, and what it is, such as `a list of graphs`.
     Unsupported(&'static str),
 }
 
@@ -140,12 +144,31 @@ pub enum Type<'a> {
         /// The axes, if the rank is declared.
         dims: Option<Vec<Dim<'a>>>,
     },
+    /// A tensor of strings, and its axes if the rank is declared.
+    Strings(Option<Vec<Dim<'a>>>),
+    /// Values of one type, by keys that are strings or else integers.
+    Map {
+        /// Whether the keys are strings.
+        has_text_keys: bool,
+        /// The type of the values.
+        values: Box<Type<'a>>,
+    },
     /// Any number of values of one type.
     Sequence(Box<Type<'a>>),
     /// A value that may be absent.
     Optional(Box<Type<'a>>),
-    /// Something else, and what it is, such as `a map`.
+    /// Something else, and what it is, such as `a sparse tensor`.
     Unsupported(&'static str),
+}
+
+impl<'a> Type<'a> {
+    /// The axes of a tensor of any type, if its rank is declared.
+    pub fn dims(&self) -> Option<&[Dim<'a>]> {
+        match self {
+            Self::Tensor { dims, .. } | Self::Strings(dims) => dims.as_deref(),
+            _ => None,
+        }
+    }
 }
 
 /// The declared size of an axis.

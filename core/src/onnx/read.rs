@@ -9,7 +9,10 @@ use super::{
     types::{value_info, value_type},
     wire::{Encoding, Message, NUMBER_CYCLES, Nesting, Payload, entry, push},
 };
-use crate::{LoadOptions, Result, bail, ensure, tensor::Bytes};
+use crate::{
+    CLASSICAL, LoadOptions, Result, bail, ensure,
+    tensor::{Bytes, Strings},
+};
 
 /// The rough cycles of reading a field.
 const FIELD_CYCLES: usize = 200;
@@ -101,6 +104,9 @@ impl<'a> Reader<'a, '_> {
     ) -> Result<()> {
         match if is_sparse { self.tensors.sparse(tensor) } else { self.tensors.dense(tensor) }? {
             (name, Ok(tensor)) => push(&mut graph.initializers, (name, tensor)),
+            (name, Err(_)) if let Some(strings) = self.strings(is_sparse, tensor)? => {
+                push(&mut graph.strings, (name, strings))
+            }
             (name, Err(what)) => push(&mut graph.unsupported_initializers, (name, what)),
         }
     }
@@ -218,7 +224,18 @@ impl<'a> Reader<'a, '_> {
         tensor: Message<'a>,
     ) -> Result<(&'a str, Attribute<'a>)> {
         let read = if is_sparse { self.tensors.sparse(tensor) } else { self.tensors.dense(tensor) };
-        Ok((name, read?.1.map_or_else(Attribute::Unsupported, Attribute::Tensor)))
+        let attribute = match read?.1 {
+            Ok(tensor) => Attribute::Tensor(tensor),
+            Err(_) if let Some(strings) = self.strings(is_sparse, tensor)? => {
+                Attribute::Strings(strings.into())
+            }
+            Err(what) => Attribute::Unsupported(what),
+        };
+        Ok((name, attribute))
+    }
+
+    fn strings(&mut self, is_sparse: bool, tensor: Message<'a>) -> Result<Option<Strings>> {
+        if CLASSICAL && !is_sparse { self.tensors.strings(tensor) } else { Ok(None) }
     }
 }
 

@@ -1,6 +1,9 @@
 //! Parts a model from its weights. Every other field is copied as it is, known here or not.
 
-use alloc::{string::String, vec::Vec};
+use alloc::{
+    string::{String, ToString},
+    vec::Vec,
+};
 
 use super::{
     ExternalData,
@@ -16,13 +19,16 @@ const LONGEST_HEADER: usize = 20;
 /// The rough cycles of copying a message that holds no others.
 const MESSAGE_CYCLES: usize = 1_000;
 
-/// The model in `file` with its large and its external tensors given to `place`, which returns the
-/// location under which it keeps each. They are laid out as `raw_data` is.
+/// Where a tensor is kept: a location, and an offset unless the tensor has that to itself.
+pub type Kept = (String, Option<usize>);
+
+/// The model in `file` with its large and its external tensors given to `place`, which says where it
+/// keeps each. They are laid out as `raw_data` is.
 pub fn move_tensors_out(
     file: &Bytes,
     external: &mut dyn ExternalData,
     options: &LoadOptions,
-    place: &mut dyn FnMut(Bytes) -> Result<String>,
+    place: &mut dyn FnMut(Bytes) -> Result<Kept>,
 ) -> Result<Vec<u8>> {
     let mut splitter = Splitter { tensors: TensorReader::new(file, external, options), place };
     splitter.rewrite(Holder::Model, Message(file), Nesting::outermost(options))
@@ -57,7 +63,7 @@ impl Holder {
 
 struct Splitter<'a, 'e, 'p> {
     tensors: TensorReader<'a, 'e>,
-    place: &'p mut dyn FnMut(Bytes) -> Result<String>,
+    place: &'p mut dyn FnMut(Bytes) -> Result<Kept>,
 }
 
 impl<'a> Splitter<'a, '_, '_> {
@@ -81,10 +87,15 @@ impl<'a> Splitter<'a, '_, '_> {
             }
         }
         if let Some(elements) = moved {
-            let mut entry = Vec::new();
-            put_field(&mut entry, 1, b"location")?;
-            put_field(&mut entry, 2, (self.place)(elements)?.as_bytes())?;
-            put_field(&mut written, 13, &entry)?;
+            let (length, (location, offset)) = (elements.len(), (self.place)(elements)?);
+            let range = offset.into_iter().flat_map(|it| [("offset", it), ("length", length)]);
+            let range = range.map(|(key, number)| (key, number.to_string()));
+            for (key, value) in [("location", location)].into_iter().chain(range) {
+                let mut entry = Vec::new();
+                put_field(&mut entry, 1, key.as_bytes())?;
+                put_field(&mut entry, 2, value.as_bytes())?;
+                put_field(&mut written, 13, &entry)?;
+            }
             // `data_location` is `EXTERNAL`.
             written.extend([14 << 3, 1]);
         }

@@ -3,12 +3,12 @@
 use alloc::{collections::BTreeMap, vec::Vec};
 
 use super::{
-    types::classify,
+    types::{STRING, classify},
     wire::{Encoding, Message, NUMBER_CYCLES, Payload, entry, push},
 };
 use crate::{
     LoadOptions, Result, bail, ensure, error, heap,
-    tensor::{Bytes, DType, Shape, Tensor, per_axis, zeroed_bytes},
+    tensor::{Bytes, DType, Shape, Strings, Tensor, per_axis, zeroed_bytes},
 };
 
 /// A byte of a file decodes to at most one element.
@@ -39,7 +39,7 @@ impl ExternalData for NoExternalData {
         bail!(
             InvalidModel,
             "its data is in the separate file `{location}`, which a model read from memory cannot \
-             reach; load the model by its path, or save it as one file"
+             reach; load the model by its path, set `external_data_dir`, or save it as one file"
         )
     }
 }
@@ -95,6 +95,25 @@ impl<'a, 'e> TensorReader<'a, 'e> {
             Err(what) => Err(what),
         };
         Ok((name, decoded))
+    }
+
+    /// The contents of a `TensorProto`, if they are strings.
+    pub fn strings(&mut self, mut message: Message<'a>) -> Result<Option<Strings>> {
+        let header = Header::read(message)?;
+        if header.code != STRING || header.is_segment {
+            return Ok(None);
+        }
+        let mut strings = Vec::new();
+        while let Some((field, value)) = message.next_field()? {
+            self.options.interrupt.spend(NUMBER_CYCLES)?;
+            if field == 6 {
+                push(&mut strings, value.bytes()?)?;
+            }
+        }
+        let (name, shape, found) = (header.name, shape(&header.dims)?, strings.len());
+        let is_whole = found == shape.count();
+        ensure!(is_whole, InvalidModel, "tensor `{name}` of shape {shape} has {found} strings");
+        Strings::new(&shape, strings).map(Some)
     }
 
     /// The name and the contents of a `SparseTensorProto`.

@@ -5,6 +5,8 @@ use super::{
 };
 use crate::{
     ErrorKind, LoadOptions, Result,
+    composite::{Value, ValueSpec},
+    signature::{Role, TensorSpec},
     tensor::{Bytes, DType, Tensor},
 };
 
@@ -170,7 +172,11 @@ fn a_string_initializer_hides_nothing_else() {
     let labels = fields().int(1, 1).int(2, 8).bytes(6, "cat").bytes(8, "labels");
     let file = file_of(fields().bytes(5, labels).bytes(5, header(DType::I64, &[]).int(7, 1)));
     let graph = read_model(&file, &mut NoExternalData).unwrap().graph;
-    assert_eq!(graph.unsupported_initializers, [("labels", "a string tensor")]);
+    match &graph.strings[..] {
+        [("labels", strings)] => assert!(strings.iter().eq([b"cat"])),
+        _ => assert_eq!(graph.unsupported_initializers, [("labels", "a string tensor")]),
+    }
+    assert_eq!(graph.strings.len(), usize::from(crate::CLASSICAL));
     assert_eq!(graph.initializers.len(), 1);
 }
 
@@ -209,13 +215,24 @@ fn a_side_file_is_opened_once_and_its_bounds_are_checked() {
 }
 
 #[test]
-fn test_data_may_be_a_sequence_or_an_optional() {
+fn test_data_may_be_a_sequence_an_optional_or_a_map() {
+    let read = |fields: &Fields, role| {
+        let spec = |role| TensorSpec { name: "s".into(), dtype: DType::F32, dims: None, role };
+        let specs = [Role::Elements, role].map(spec);
+        read_value(&Bytes::new(fields.0.clone()), ValueSpec::all(&specs).next()).unwrap()
+    };
     let sequence = fields().bytes(1, "s").int(2, 1).list(3, vec![header(DType::F32, &[0]); 2]);
-    let (name, tensors) = read_sequence(&Bytes::new(sequence.0.clone())).unwrap();
-    assert_eq!((&*name, tensors.len()), ("s", 2));
-    let optional = |fields: Fields| read_optional(&Bytes::new(fields.0)).unwrap().1;
-    assert!(optional(fields().int(2, 1)).is_none());
-    assert!(matches!(optional(fields().bytes(5, sequence)), Some(Present::Sequence(_))));
+    let (name, tensors) = read(&sequence, Role::Shapes);
+    assert!(name == "s" && matches!(tensors, Value::Sequence(all) if all.len() == 2));
+    assert!(matches!(read(&fields().int(2, 1), Role::Presence).1, Value::Absent));
+    assert!(matches!(read(&fields().bytes(5, sequence), Role::Presence).1, Value::Sequence(_)));
+    let values = fields().list(3, [1.5, 2.5].map(|it| header(DType::F32, &[]).floats(4, [it])));
+    let Value::Map(map) = read(&fields().int(2, 7).ints(3, [4, 9]).bytes(5, values), Role::Keys).1
+    else {
+        panic!("it is no map")
+    };
+    let [Value::Tensor(keys), Value::Tensor(values)] = &*map else { panic!("it holds no numbers") };
+    assert_eq!((keys.to_vec::<i64>(), values.to_vec::<f32>()), (vec![4, 9], vec![1.5, 2.5]));
 }
 
 #[test]

@@ -6,9 +6,12 @@ use super::{
     Dim, Type, ValueInfo,
     wire::{Message, Nesting, push},
 };
-use crate::{Result, ensure, error, heap, tensor::DType};
+use crate::{CLASSICAL, Result, ensure, error, heap, tensor::DType};
 
-/// The number that ONNX's `TensorProto.DataType` gives to `dtype`.
+/// The number that ONNX's `TensorProto.DataType` gives to strings.
+pub const STRING: i64 = 8;
+
+/// The number that it gives to `dtype`.
 pub const fn dtype_code(dtype: DType) -> i32 {
     match dtype {
         DType::F32 => 1,
@@ -54,7 +57,7 @@ pub fn dtype_from_code(code: i64) -> Result<DType> {
 /// The element type numbered `code`, or else what a tensor of that type is.
 pub(super) fn classify(code: i64) -> Result<DType, &'static str> {
     DTYPES.into_iter().find(|&dtype| i64::from(dtype_code(dtype)) == code).ok_or(match code {
-        8 => "a string tensor",
+        STRING => "a string tensor",
         14 => "a complex64 tensor",
         15 => "a complex128 tensor",
         _ => "a tensor of an unknown element type",
@@ -79,21 +82,35 @@ pub(super) fn value_type<'a>(mut message: Message<'a>, depth: Nesting) -> Result
     while let Some((field, value)) = message.next_field()? {
         declared = Some(match field {
             1 => tensor_type(value.message()?)?,
-            4 => Type::Sequence(contained_type(value.message()?, depth.deeper()?)?),
+            4 => Type::Sequence(contained_type(value.message()?, 1, depth.deeper()?)?),
+            5 if CLASSICAL => map_type(value.message()?, depth.deeper()?)?,
             5 => Type::Unsupported("a map"),
             7 => Type::Unsupported("an opaque value"),
             8 => Type::Unsupported("a sparse tensor"),
-            9 => Type::Optional(contained_type(value.message()?, depth.deeper()?)?),
+            9 => Type::Optional(contained_type(value.message()?, 1, depth.deeper()?)?),
             _ => continue,
         });
     }
     Ok(declared)
 }
 
-fn contained_type<'a>(mut container: Message<'a>, depth: Nesting) -> Result<Box<Type<'a>>> {
+fn map_type<'a>(map: Message<'a>, depth: Nesting) -> Result<Type<'a>> {
+    let (mut fields, mut has_text_keys) = (map, false);
+    while let Some((field, value)) = fields.next_field()? {
+        has_text_keys |= field == 1 && value.int()? == STRING;
+    }
+    Ok(Type::Map { has_text_keys, values: contained_type(map, 2, depth)? })
+}
+
+/// The type in the field of `container` that has this `number`.
+fn contained_type<'a>(
+    mut container: Message<'a>,
+    number: u32,
+    depth: Nesting,
+) -> Result<Box<Type<'a>>> {
     let mut declared = None;
     while let Some((field, value)) = container.next_field()? {
-        if field == 1 {
+        if field == number {
             declared = value_type(value.message()?, depth)?;
         }
     }
@@ -111,6 +128,7 @@ fn tensor_type(mut message: Message<'_>) -> Result<Type<'_>> {
         }
     }
     Ok(match classify(code) {
+        Err(_) if CLASSICAL && code == STRING => Type::Strings(dims),
         Err(what) if code != 0 => Type::Unsupported(what),
         dtype => Type::Tensor { dtype: dtype.ok(), dims },
     })

@@ -15,11 +15,11 @@
 use alloc::{vec, vec::Vec};
 
 use super::{
-    Attribute, Dim, Function, Graph, Model, Node, Type, ValueInfo, dtype_code,
+    Attribute, Dim, Function, Graph, Model, Node, STRING, Type, ValueInfo, dtype_code,
     read::kind,
     wire::{DELIMITED, Encoding, put_varint},
 };
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Strings, Tensor};
 
 impl<'a> Model<'a> {
     /// A model that uses version `opset` of the default domain.
@@ -141,6 +141,7 @@ fn graph(graph: &Graph) -> Fields {
         .list(1, graph.nodes.iter().map(node))
         .bytes(2, graph.name)
         .list(5, graph.initializers.iter().map(|(name, tensor)| write_tensor(name, tensor)))
+        .list(5, graph.strings.iter().map(|(name, strings)| write_strings(name, strings)))
         .list(11, graph.inputs.iter().map(value_info))
         .list(12, graph.outputs.iter().map(value_info))
 }
@@ -175,6 +176,7 @@ fn attribute((name, attribute): &(&str, Attribute)) -> Option<Fields> {
         Attribute::Int(value) => (named.int(3, *value), kind::INT),
         Attribute::Text(text) => (named.bytes(4, text), kind::STRING),
         Attribute::Tensor(tensor) => (named.bytes(5, write_tensor("", tensor)), kind::TENSOR),
+        Attribute::Strings(all) => (named.bytes(5, write_strings("", all)), kind::TENSOR),
         Attribute::Graph(body) => (named.bytes(6, graph(body)), kind::GRAPH),
         Attribute::Floats(values) => (named.floats(7, values.iter().copied()), kind::FLOATS),
         Attribute::Ints(values) => (named.ints(8, values.iter().copied()), kind::INTS),
@@ -184,6 +186,12 @@ fn attribute((name, attribute): &(&str, Attribute)) -> Option<Fields> {
         Attribute::Unsupported(_) => return None,
     };
     Some(fields.int(20, kind))
+}
+
+/// Encodes a `TensorProto` of strings.
+pub fn write_strings(name: &str, strings: &Strings) -> Vec<u8> {
+    let sizes = strings.shape().iter().map(|&size| size as i64);
+    Fields::default().ints(1, sizes).int(2, STRING).list(6, strings.iter()).bytes(8, name).0
 }
 
 fn value_info(info: &ValueInfo) -> Fields {
@@ -197,10 +205,16 @@ fn value_type(declared: &Type) -> Fields {
         Dim::Named(name) => new().bytes(2, name),
         Dim::Unknown => new(),
     };
+    let tensor = |code: Option<i64>| {
+        let shape = declared.dims().map(|dims| new().list(1, dims.iter().map(dim)));
+        new().bytes(1, new().ints(1, code).list(2, shape))
+    };
     match declared {
-        Type::Tensor { dtype, dims } => {
-            let shape = dims.iter().map(|dims| new().list(1, dims.iter().map(dim)));
-            new().bytes(1, new().ints(1, dtype.map(|d| dtype_code(d).into())).list(2, shape))
+        Type::Tensor { dtype, .. } => tensor(dtype.map(|dtype| dtype_code(dtype).into())),
+        Type::Strings(_) => tensor(Some(STRING)),
+        Type::Map { has_text_keys, values } => {
+            let key = if *has_text_keys { STRING } else { dtype_code(DType::I64).into() };
+            new().bytes(5, new().int(1, key).bytes(2, value_type(values)))
         }
         Type::Sequence(inner) => new().bytes(4, new().bytes(1, value_type(inner))),
         Type::Optional(inner) => new().bytes(9, new().bytes(1, value_type(inner))),

@@ -140,19 +140,32 @@ pub fn optional(op: Op) -> Result<Item> {
 }
 
 /// Something of the `declared` type that takes no memory.
-fn placeholder<'g>(builder: &'g Builder, declared: &Type) -> Result<Item<'g>> {
+pub fn placeholder<'g>(builder: &'g Builder, declared: &Type) -> Result<Item<'g>> {
     Ok(match declared {
         Type::Tensor { dtype: Some(dtype), dims } => {
             let shape = declared_sizes(dims.as_deref().unwrap_or_default());
             Item::Tensor(builder.scalar(*dtype, 0).expand(&shape[..]))
         }
+        #[cfg(feature = "classical")]
+        Type::Strings(dims) => {
+            let spans = Type::Tensor { dtype: Some(DType::I64), dims: dims.clone() };
+            let text = builder.scalar(DType::U8, 0).expand([0]);
+            Item::Strings { spans: placeholder(builder, &spans)?.into(), text }
+        }
         Type::Sequence(content) => {
-            let dtype = placeholder(builder, content)?.tensor()?.dtype();
-            Item::Sequence(Sequence::new(builder, dtype, Vec::new()))
+            let empty = |dtype| Item::Sequence(Sequence::new(builder, dtype, Vec::new()));
+            match placeholder(builder, content)? {
+                #[cfg(feature = "classical")]
+                Item::Strings { text, .. } => {
+                    Item::Strings { spans: empty(DType::I64).into(), text }
+                }
+                content => empty(content.tensor()?.dtype()),
+            }
         }
         Type::Optional(content) => placeholder(builder, content)?,
         Type::Tensor { dtype: None, .. } => bail!(InvalidModel, "a type has no element type"),
         Type::Unsupported(what) => bail!(Unsupported, "{what} is not supported"),
+        _ => bail!(Unsupported, "an empty optional of this type is not supported"),
     })
 }
 

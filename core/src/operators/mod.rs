@@ -9,6 +9,8 @@ mod activation;
 mod attention;
 mod blocks;
 mod cast;
+#[cfg(feature = "classical")]
+mod classical;
 mod common;
 mod container;
 mod control;
@@ -46,6 +48,6 @@ mod walk;
 
 pub(crate) use integer_products::Shifted;
 use op::Op;
-pub use table::{NEWEST_OPSET, OPERATORS, Operator};
+pub use table::{NEWEST_OPSET, Operator};
 pub(crate) use usage::Usage;
 pub(crate) use walk::lower_model;

@@ -138,6 +138,10 @@ impl<'g> Scope<'g> {
         };
         let mut names = self.names.borrow_mut();
         names.extend(graph.initializers.iter().map(|(name, tensor)| (*name, constant(tensor))));
+        #[cfg(feature = "classical")]
+        names.extend(graph.strings.iter().map(|(name, strings)| {
+            (*name, Binding::Value(Item::constant_strings(self.shared.builder, strings)))
+        }));
         let unsupported = graph.unsupported_initializers.iter();
         names.extend(unsupported.map(|&(name, what)| (name, Binding::Unsupported(what))));
     }

@@ -104,7 +104,7 @@ fn flattened_unless_axis<'g>(op: &Op<'g>) -> Result<(Var<'g>, i64)> {
 }
 
 /// The row-major positions of the elements that are not zero.
-fn true_positions(x: Var) -> Var {
+pub fn true_positions(x: Var) -> Var {
     let found = x.builder().apply_many(Primitive::NonZero, &[x.cast(DType::Bool).reshape([-1])]);
     found[0].slice(0, [0], found[1])
 }

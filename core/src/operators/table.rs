@@ -20,10 +20,14 @@ use crate::{
 /// The newest version of the default domain that is known.
 pub const NEWEST_OPSET: i64 = 27;
 
-/// The newest version that is known of a `domain` in which Pumice has operators. All but the default
-/// one, and its copy for NHWC images, have had only their first.
+/// The newest version that is known of a `domain` in which Pumice has operators. Most have had only
+/// their first.
 pub(super) fn newest_opset(domain: &str) -> i64 {
-    if domain.is_empty() || domain == NHWC { NEWEST_OPSET } else { 1 }
+    match domain {
+        "" | NHWC => NEWEST_OPSET,
+        ML => 5,
+        _ => 1,
+    }
 }
 
 /// An operator that can be lowered.
@@ -62,6 +66,7 @@ const fn items(name: &'static str, lower: fn(Op) -> Result<Vec<Item>>) -> Operat
     Operator { domain: "", name, lowering: Lowering::Items(lower) }
 }
 
+const ML: &str = "ai.onnx.ml";
 const MICROSOFT: &str = "com.microsoft";
 const NHWC: &str = "com.ms.internal.nhwc";
 
@@ -70,8 +75,13 @@ impl Operator {
         Self { domain, ..self }
     }
 
+    /// Every operator that is built in.
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        OPERATORS.iter().chain(CLASSICAL_OPERATORS)
+    }
+
     pub(super) fn find(node: &Node) -> Option<&'static Self> {
-        OPERATORS.iter().find(|known| known.name == node.op_type && known.domain == node.domain)
+        Self::all().find(|known| known.name == node.op_type && known.domain == node.domain)
     }
 
     pub(super) fn lower<'g>(&self, op: Op<'g>) -> Result<Vec<Item<'g>>> {
@@ -82,6 +92,10 @@ impl Operator {
     }
 
     fn lower_as_it_is<'g>(&self, op: Op<'g>) -> Result<Vec<Item<'g>>> {
+        #[cfg(feature = "classical")]
+        if let Some(results) = classical::with_strings(&op, &|op| self.lower_as_it_is(op))? {
+            return Ok(results);
+        }
         if let Lowering::One(_) | Lowering::Many(_) = self.lowering {
             op.inputs.iter().flatten().try_for_each(|input| input.tensor().map(drop))?;
         }
@@ -95,7 +109,7 @@ impl Operator {
 }
 
 /// All operators, by family.
-pub static OPERATORS: &[Operator] = &[
+static OPERATORS: &[Operator] = &[
     // Arithmetic and logic
     one("Abs", |op| math::unary(op, Unary::Abs)),
     one("Acos", |op| math::unary(op, Unary::Acos)),
@@ -425,3 +439,43 @@ pub static OPERATORS: &[Operator] = &[
     one("QLinearAdd", |op| quantized::binary(op, Binary::Add)).in_domain(MICROSOFT),
     one("QLinearMul", |op| quantized::binary(op, Binary::Mul)).in_domain(MICROSOFT),
 ];
+
+#[cfg(not(feature = "classical"))]
+static CLASSICAL_OPERATORS: &[Operator] = &[];
+
+#[cfg(feature = "classical")]
+static CLASSICAL_OPERATORS: &[Operator] = {
+    use classical::{encoders, features, linear, svm, text, trees};
+    &[
+        // Text
+        item("RegexFullMatch", text::regex_full_match),
+        item("StringConcat", text::concat),
+        item("StringNormalizer", text::normalizer),
+        items("StringSplit", text::split),
+        item("TfIdfVectorizer", text::tf_idf_vectorizer),
+        item("MurmurHash3", text::murmur_hash).in_domain(MICROSOFT),
+        item("Tokenizer", text::tokenizer).in_domain(MICROSOFT),
+        // Features
+        one("ArrayFeatureExtractor", features::array_feature_extractor).in_domain(ML),
+        one("Binarizer", features::binarizer).in_domain(ML),
+        one("FeatureVectorizer", features::feature_vectorizer).in_domain(ML),
+        one("Imputer", features::imputer).in_domain(ML),
+        one("Normalizer", features::normalizer).in_domain(ML),
+        one("Scaler", features::scaler).in_domain(ML),
+        item("CastMap", encoders::cast_map).in_domain(ML),
+        item("CategoryMapper", encoders::category_mapper).in_domain(ML),
+        item("DictVectorizer", encoders::dict_vectorizer).in_domain(ML),
+        item("LabelEncoder", encoders::label_encoder).in_domain(ML),
+        item("OneHotEncoder", encoders::one_hot_encoder).in_domain(ML),
+        item("ZipMap", encoders::zip_map).in_domain(ML),
+        // Models
+        items("LinearClassifier", linear::classifier).in_domain(ML),
+        one("LinearRegressor", linear::regressor).in_domain(ML),
+        items("SVMClassifier", svm::classifier).in_domain(ML),
+        one("SVMRegressor", svm::regressor).in_domain(ML),
+        one("CDist", svm::distances).in_domain(MICROSOFT),
+        one("TreeEnsemble", trees::ensemble).in_domain(ML),
+        items("TreeEnsembleClassifier", trees::classifier).in_domain(ML),
+        one("TreeEnsembleRegressor", trees::regressor).in_domain(ML),
+    ]
+};

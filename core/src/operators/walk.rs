@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Limits, LoadOptions, Result, bail,
-    composite::group_specs,
+    composite::ValueSpec,
     ensure,
     graph::{Builder, Graph},
     onnx::{self, Function, Node, Type, ValueInfo},
@@ -63,9 +63,10 @@ pub(crate) fn lower_model<'m>(
     let scope = Scope::root(&builder, model, *options);
     scope.define_initializers(&model.graph);
     let mut declared = model.graph.inputs.iter();
-    for specs in group_specs(inputs) {
+    for specs in ValueSpec::all(inputs).map(ValueSpec::parts) {
         let name = &specs[0].name;
-        ensure!(!scope.defines(name), InvalidModel, "there are two inputs named `{name}`");
+        let is_new = !scope.defines(name) || options.weights_as_inputs.contains(name);
+        ensure!(is_new, InvalidModel, "there are two inputs named `{name}`");
         builder.make_room(name.len())?;
         let info = declared.find(|info| info.name == name);
         scope.define(name, input(&builder, specs, info.and_then(|info| info.value_type.as_ref()))?);
@@ -91,7 +92,8 @@ fn input<'g>(
         builder.input(*dtype, sizes.as_deref())
     };
     let parts = specs.iter().map(part).collect::<Result<Vec<_>>>()?;
-    Ok(Item::unpacked(declared, &parts))
+    let roles: Vec<_> = specs.iter().map(|spec| spec.role).collect();
+    Ok(Item::unpacked(declared, &roles, &parts))
 }
 
 /// The outputs of `graph`, whose inputs and constants `scope` already defines.

@@ -6,6 +6,8 @@
 //! interrupted. Depends on `device`.
 
 mod call;
+#[cfg(feature = "classical")]
+mod classical;
 mod contraction;
 mod elementwise;
 mod frame;
@@ -60,6 +62,10 @@ impl Device for Portable {
 /// The portable kernel for `step`, which any device on the host can use. It reads operands and
 /// writes outputs in any order, and ignores the queue.
 pub fn kernel(step: &Step) -> Arc<dyn Kernel> {
+    #[cfg(feature = "classical")]
+    if let Primitive::Classical(step) = step.primitive {
+        return Arc::new(classical::ClassicalKernel(step.clone()));
+    }
     Arc::new(PortableKernel { primitive: step.primitive.clone(), epilogue: step.epilogue.cloned() })
 }
 
@@ -129,6 +135,8 @@ fn loops(primitive: &Primitive, layouts: &Layouts) -> Result<Loops> {
         Primitive::Recurrent(_) | Primitive::Rotate { .. } | Primitive::Triangles => {
             bail!(Unsupported, "a shortcut must be spelt out")
         }
+        #[cfg(feature = "classical")]
+        Primitive::Classical(_) => unreachable!("it has a kernel of its own"),
         Primitive::View(_)
         | Primitive::Either
         | Primitive::Shape

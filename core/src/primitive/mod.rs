@@ -6,9 +6,13 @@
 
 mod append;
 mod attention;
+#[cfg(feature = "classical")]
+mod classical;
 mod expr;
 mod frame;
 mod inference;
+#[cfg(feature = "classical")]
+mod pattern;
 mod random;
 mod recurrent;
 mod resize;
@@ -23,9 +27,13 @@ use alloc::{vec, vec::Vec};
 
 pub use append::Appended;
 pub use attention::Attention;
+#[cfg(feature = "classical")]
+pub use classical::{Aggregate, Classical, Ngrams, Splitter, tree};
 pub use expr::{Binary, Expr, Term, TermId, Unary};
 pub use frame::{Crop, Frame, Pixels, YCbCr};
 pub use inference::Inference;
+#[cfg(feature = "classical")]
+pub use pattern::{Matcher, Pattern};
 pub use random::Distribution;
 pub use recurrent::{CellKind, GateActivation, Recurrent};
 pub use resize::{Alignment, Filter, Resize, ResizeAxis, ResizeTarget, Rounding};
@@ -192,6 +200,9 @@ pub enum Primitive {
     Random(Distribution),
     /// Samples a camera frame.
     Frame(Frame),
+    /// A step on strings, tables or trees, which runs on the host.
+    #[cfg(feature = "classical")]
+    Classical(Classical),
     /// Makes, reads or edits a sequence.
     Sequence(SequenceOp),
     /// Runs its first block if the boolean operand is true, and otherwise its second.
@@ -300,6 +311,8 @@ impl Primitive {
             Self::Nonce => "nonce",
             Self::Random(_) => "random",
             Self::Frame(_) => "frame",
+            #[cfg(feature = "classical")]
+            Self::Classical(step) => step.name(),
             Self::Sequence(_) => "sequence",
             Self::If => "if",
             Self::Loop => "loop",
@@ -313,6 +326,8 @@ impl Primitive {
             Self::Iota | Self::Reduce { .. } | Self::Triangles | Self::Progression => 1,
             Self::PrefixSum { .. } | Self::TopK { .. } | Self::Nms | Self::Random(_) => 1,
             Self::Append => 1,
+            #[cfg(feature = "classical")]
+            Self::Classical(step) => step.argument_count(),
             Self::Pad(_) | Self::Resize(_) => 2,
             _ => 0,
         }
@@ -385,11 +400,14 @@ impl Primitive {
     }
 
     /// Whether its outputs follow from its inputs' elements alone, so that it may be folded or shared.
-    /// A shortcut that has no portable kernel does not count, as folding needs one.
+    /// Folding needs a portable kernel that reads any layout, which shortcuts and classical steps lack.
     pub fn is_pure(&self) -> bool {
-        let is_shortcut =
-            matches!(self, Self::Recurrent(_) | Self::Rotate { .. } | Self::Triangles);
-        !self.is_control() && !is_shortcut && !matches!(self, Self::Nonce)
+        match self {
+            Self::Recurrent(_) | Self::Rotate { .. } | Self::Triangles | Self::Nonce => false,
+            #[cfg(feature = "classical")]
+            Self::Classical(_) => false,
+            _ => !self.is_control(),
+        }
     }
 
     /// The type of each output, before any epilogue, given that of the first input.
@@ -400,6 +418,8 @@ impl Primitive {
             Self::TopK { .. } => return vec![first, DType::I64],
             Self::NonZero => return vec![DType::I64; 2],
             Self::Sequence(op) => return op.output_types(),
+            #[cfg(feature = "classical")]
+            Self::Classical(step) => return step.output_types(first),
             Self::Random(_) | Self::Frame(_) | Self::Triangles => DType::F32,
             Self::MatMul | Self::Conv(_) if first.is_byte() => DType::I32,
             Self::Resize(resize) if first == DType::I32 && resize.filter.blends() => DType::F64,

@@ -53,6 +53,8 @@ impl Primitive {
             Self::Nonce => facts.dims_of_rank(0, 0)?,
             Self::Random(_) => facts.dims_of_rank(0, 0).and_then(|_| facts.sizes(1))?,
             Self::Frame(frame) => frame.dims(facts)?,
+            #[cfg(feature = "classical")]
+            Self::Classical(step) => return step.output_dims(facts),
             Self::Sequence(op) => return op.output_dims(facts),
             Self::If | Self::Loop => bail!(Unsupported, "control flow has no shape rule"),
         }])

@@ -1,6 +1,6 @@
 //! Element types, shapes, strided layouts, and tensors in the host's memory.
 //!
-//! Depends on nothing else in the crate but its errors.
+//! Depends on nothing else in the crate but its errors and `heap`.
 
 mod bytes;
 mod dtype;
@@ -9,6 +9,7 @@ mod layout;
 mod minifloat;
 mod quantized;
 mod shape;
+mod strings;
 
 pub use bytes::{Bytes, Storage, digest, zeroed_bytes};
 pub use dtype::{DType, Element, Scalar};
@@ -18,3 +19,4 @@ pub use layout::{
 };
 pub use quantized::{Codebook, Numbers, QuantizedRows, QuantizedTensor};
 pub use shape::{MAX_RANK, PerAxis, Shape, per_axis, resolve_axis, stray_index};
+pub use strings::Strings;

@@ -1,7 +1,7 @@
 use pumice_core::{
     ErrorKind, Result,
-    composite::{from_specs, to_specs},
-    onnx::{Attribute, Present, Type},
+    composite::{Value, ValueSpec},
+    onnx::{Attribute, Type},
     tensor::{DType, Tensor},
 };
 
@@ -13,10 +13,15 @@ fn edit(call: &'static str, position: i64) -> Result<Vec<Vec<i32>>> {
     let sequence = Type::Sequence(Box::new(Type::Tensor { dtype: Some(DType::I32), dims: None }));
     let mut runner = Runner::new(graph, &[sequence, open(DType::I64, 0)])?;
     let signature = runner.0.program().signature().clone();
-    let given = Present::Sequence(vec![scalar(1), Tensor::new(&[2, 1], &[2, 3])?]);
-    let inputs = [to_specs(&signature.inputs[..2], Some(&given))?, vec![scalar(position)]].concat();
-    match from_specs(&signature.outputs, &runner.run(&inputs)?)? {
-        Some(Present::Sequence(tensors)) => Ok(tensors.iter().map(Tensor::to_vec).collect()),
+    let given = [scalar(1), Tensor::new(&[2, 1], &[2, 3])?].map(Value::Tensor);
+    let spec = ValueSpec::all(&signature.inputs).next().unwrap();
+    let inputs = [spec.pack(&Value::Sequence(given.into()))?, vec![scalar(position)]].concat();
+    let elements = |member: &Value| match member {
+        Value::Tensor(tensor) => tensor.to_vec(),
+        other => panic!("{other:?} is no tensor"),
+    };
+    match &ValueSpec::unpack_all(&signature.outputs, &runner.run(&inputs)?)?[..] {
+        [Value::Sequence(tensors)] => Ok(tensors.iter().map(elements).collect()),
         other => panic!("{other:?} is no sequence"),
     }
 }
@@ -110,9 +115,9 @@ fn an_optional_input_chooses_a_branch() {
     let graph = graph("x -> y", [node("has = OptionalHasElement x"), with("y = If has", branches)]);
     let mut runner = Runner::new(graph, &[Type::Optional(Box::new(open(DType::I32, 1)))]).unwrap();
     let specs = runner.0.program().signature().inputs.clone();
-    let mut run = |value: Option<Present>| runner.run(&to_specs(&specs, value.as_ref())?);
-    assert_holds(&run(None).unwrap()[0], &[1], &[7]);
-    assert_holds(&run(Some(Present::Tensor(vector(&[1, 2])))).unwrap()[0], &[2], &[1, 2]);
+    let mut run = |value| runner.run(&ValueSpec::all(&specs).next().unwrap().pack(&value)?);
+    assert_holds(&run(Value::Absent).unwrap()[0], &[1], &[7]);
+    assert_holds(&run(Value::Tensor(vector(&[1, 2]))).unwrap()[0], &[2], &[1, 2]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use pumice_core::{
     onnx::{
         self, Attribute, Dim, Graph, NoExternalData, Node, Type, ValueInfo, write::write_model,
     },
-    operators::{NEWEST_OPSET, OPERATORS},
+    operators::{NEWEST_OPSET, Operator},
     tensor::{Bytes, DType, Scalar, Shape, Tensor},
 };
 
@@ -88,7 +88,7 @@ fn change_graph(graph: &mut Graph, random: &mut Rng) -> Option<()> {
             graph.initializers.push((name, small_tensor((*dtype)?, &sizes, random)?));
         }
         6 => {
-            let (operator, name) = (random.choice(OPERATORS)?, random.choice(NEW_NAMES)?);
+            let (operator, name) = (random.choice(Operator::all().collect::<Vec<_>>())?, random.choice(NEW_NAMES)?);
             let inputs: Vec<_> =
                 (0..random.u8(1..4)).filter_map(|_| random.choice(&names).copied()).collect();
             graph.nodes.push(Node {
@@ -105,7 +105,7 @@ fn change_graph(graph: &mut Graph, random: &mut Rng) -> Option<()> {
 fn change_node<'a>(node: &mut Node<'a>, names: &[&'a str], random: &mut Rng) -> Option<()> {
     match random.u8(..12) {
         0 => {
-            let operator = random.choice(OPERATORS)?;
+            let operator = random.choice(Operator::all().collect::<Vec<_>>())?;
             (node.domain, node.op_type) = (operator.domain, operator.name);
         }
         1 => {
@@ -144,7 +144,7 @@ fn change_type(declared: &mut Type, random: &mut Rng) -> Option<()> {
     let (dtype, dims) = match declared {
         Type::Tensor { dtype, dims } => (dtype, dims),
         Type::Sequence(inner) | Type::Optional(inner) => return change_type(inner, random),
-        Type::Unsupported(_) => return None,
+        Type::Strings(_) | Type::Map { .. } | Type::Unsupported(_) => return None,
     };
     match random.u8(..10) {
         0 | 1 => *dtype = element_type(random),

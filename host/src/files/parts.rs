@@ -6,7 +6,7 @@ use pumice_core::{Interrupt, Limits, LoadOptions, Result, model::Description, te
 
 use crate::{
     model::{ModelFile, Original},
-    system::{Access, OpenFile, current_stack},
+    system::{Access, Home, OpenFile, current_stack},
 };
 
 /// The model file at `path` and then any external data, each under its path from the model's folder.
@@ -16,7 +16,7 @@ pub fn model_parts(path: &Path, limits: &Limits) -> Result<Vec<(String, Bytes)>>
     let options = LoadOptions { stack: current_stack(), ..LoadOptions::new(limits, interrupt) };
     let opened = ModelFile::of(file.clone()).map_err(|error| error.at(path.display()))?;
     let (_, source) =
-        opened.decode_beside(&open_file, Access::Copy, &options, Description::read)?;
+        opened.decode_at(Home::File(&open_file), Access::Copy, &options, Description::read)?;
     let mut data = BTreeMap::new();
     if let Original::Onnx { external, .. } = source {
         data.extend(external.into_iter().map(|(location, bytes)| (plain(&location), bytes)));

@@ -12,7 +12,7 @@ use pumice_core::{
 
 use crate::{
     device::cpu::Isa,
-    system::{self, Access, Folder, OpenFile, current_stack},
+    system::{self, Access, Folder, Home, OpenFile, current_stack},
 };
 
 /// Makes a model or a description of an ONNX file.
@@ -56,18 +56,19 @@ impl ModelFile {
         }
     }
 
-    /// Gives the ONNX model in it to `decode`, with the external data beside the `file` that it is.
-    pub fn decode_beside<T>(
+    /// Gives the ONNX model in it to `decode`, with the external data that its `home` has.
+    pub fn decode_at<T>(
         self,
-        file: &OpenFile,
+        home: Home,
         access: Access,
         options: &LoadOptions,
         decode: Decode<T>,
     ) -> Result<(T, Original)> {
-        let mut folder = Folder::of(file, access, options.interrupt);
+        let mut folder = Folder::of(home, access, options.interrupt);
         let decoded = self.decode(&mut folder, options, decode);
         // A change comes first, because it may be the cause of any other failure.
         folder.check_unchanged()?;
+        let Home::File(file) = home else { return decoded };
         decoded.map_err(|error| error.at(file.path.display()))
     }
 

@@ -1,16 +1,17 @@
 //! Loading a model, which is then tied to no device.
 //!
-//! A `source` says where it comes from, `file` reads that as ONNX or as a compiled model, and `names`
-//! finds its inputs and outputs. Depends on `options`, `device` and `system`.
+//! A `source` says where it comes from, `file` reads that as ONNX or as a compiled model, `save` writes it
+//! out again, and `names` finds its inputs and outputs. Depends on `options`, `device` and `system`.
 
 mod file;
 mod names;
+mod save;
 mod source;
 
 use std::path::Path;
 
 use pumice_core::{
-    Interrupt, Result,
+    Interrupt, Result, bail,
     compiled::{CompiledFile, FileContents},
     error,
     model::{Description, Layer, Model as Lowered, Signature, TensorSpec},
@@ -20,7 +21,7 @@ use pumice_core::{
 
 use crate::{
     Options,
-    system::{OpenFile, stack_for},
+    system::{Home, OpenFile, stack_for},
 };
 pub(crate) use file::{ModelFile, Original, ensure_replaceable, open_for_artefacts};
 pub(crate) use names::IndexedSignature;
@@ -70,7 +71,9 @@ impl Model {
         let (file, access) = (OpenFile::at(path.as_ref())?, options.file_access());
         let interrupt = &Interrupt::default();
         let opened = ModelFile::of_file(&file, access, interrupt)?;
-        Ok(opened.decode_beside(&file, access, &options.for_load(interrupt), Description::read)?.0)
+        Ok(opened
+            .decode_at(Home::File(&file), access, &options.for_load(interrupt), Description::read)?
+            .0)
     }
 
     /// Without `preload`, a compiled file is read only as its sections come to be used.
@@ -83,13 +86,19 @@ impl Model {
             file.preload_kernels(interrupt)?;
         }
         let load = Lowered::load_with;
-        opened.decode_beside(&file, access, &options.for_load(interrupt), load).map(Self::new)
+        opened
+            .decode_at(Home::File(&file), access, &options.for_load(interrupt), load)
+            .map(Self::new)
     }
 
     fn decode(file: Bytes, options: &Options, interrupt: &Interrupt) -> Result<Self> {
         interrupt.check()?;
-        let (opened, options) = (ModelFile::of(file)?, &options.for_load(interrupt));
-        opened.decode(&mut NoExternalData, options, Lowered::load_with).map(Self::new)
+        let (opened, load) = (ModelFile::of(file)?, &options.for_load(interrupt));
+        let decoded = match options.external_data_dir.as_deref().map(Home::Folder) {
+            Some(home) => opened.decode_at(home, options.file_access(), load, Lowered::load_with),
+            None => opened.decode(&mut NoExternalData, load, Lowered::load_with),
+        };
+        decoded.map(Self::new)
     }
 
     fn new((lowered, original): (Lowered, Original)) -> Self {
@@ -98,6 +107,15 @@ impl Model {
             Original::Onnx { .. } => None,
         };
         Self { lowered, original: Some(original), compiled }
+    }
+
+    /// Writes the ONNX model that it was loaded from to `path`. Its weights go beside that, into the
+    /// file called `data_name`, if one is given or if they were in a file of their own.
+    pub fn save_onnx(&self, path: &Path, data_name: Option<&str>) -> Result<()> {
+        let Some(Original::Onnx { file, external }) = &self.original else {
+            bail!(Unsupported, "a model that was not loaded from ONNX cannot be saved as that")
+        };
+        save::write_onnx(file, external, path, data_name)
     }
 
     /// A copy to prepare.

@@ -21,7 +21,8 @@ pub enum LoadSource<'a> {
 }
 
 impl LoadSource<'_> {
-    pub(crate) fn load(self, options: &Options, interrupt: &Interrupt) -> Result<Model> {
+    /// Loads it under the limits of `options`, unless `interrupt` stops that.
+    pub fn load(self, options: &Options, interrupt: &Interrupt) -> Result<Model> {
         match self {
             Self::File(path) => Model::read(path, options, false, interrupt),
             Self::Bytes(bytes) => Model::decode(bytes, options, interrupt),

@@ -77,6 +77,10 @@ impl Options {
         /// Whether a model of a newer operator set than Pumice knows is read as one of the newest that
         /// it knows. Its answers are then wrong wherever an operator's meaning has changed.
         fn allow_newer_opsets(on: bool) { allow_newer_opsets.set(on) }
+        /// Makes an input of a weight that the file also lists as one. Every run must then give it.
+        fn weight_as_input(name: impl Into<String>) { weights_as_inputs.push(name.into()) }
+        /// Where a model that is loaded from memory has its external data.
+        fn external_data_dir(folder: impl Into<PathBuf>) { external_data_dir.set(Some(folder.into())) }
         /// Takes the memory for this many concurrent runs, at most 1,024, while preparing, as
         /// [`Session::reserve`](crate::Session::reserve) does.
         fn reserve_runs(runs: usize) { reserve_runs.set(runs) }

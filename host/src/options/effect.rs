@@ -44,10 +44,11 @@ impl Options {
     }
 
     /// How the calling thread loads a model under these.
-    pub(crate) fn for_load<'a>(&self, interrupt: &'a Interrupt<'a>) -> LoadOptions<'a> {
+    pub(crate) fn for_load<'a>(&'a self, interrupt: &'a Interrupt<'a>) -> LoadOptions<'a> {
         let (limits, allow_newer_opsets) = (self.limits_in_force(), *self.allow_newer_opsets);
-        let nchwc_block = *self.nchwc_block;
-        LoadOptions { limits, allow_newer_opsets, nchwc_block, interrupt, stack: current_stack() }
+        let (nchwc_block, stack) = (*self.nchwc_block, current_stack());
+        let weights_as_inputs = &self.weights_as_inputs;
+        LoadOptions { limits, allow_newer_opsets, nchwc_block, weights_as_inputs, interrupt, stack }
     }
 
     /// How files with weights in them are opened.

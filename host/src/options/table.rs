@@ -152,6 +152,8 @@ options! {
         allow_newer_opsets: bool = false, "allow_newer_opsets" => boolean(text);
         nchwc_block: Option<usize> = None,
             "nchwc_block" => one_of(text, &[("auto", None), ("8", Some(8)), ("16", Some(16))]);
+        weights_as_inputs: Vec<String> = Vec::new(), "weights_as_inputs" => names(text);
+        external_data_dir: Option<PathBuf> = None, "external_data_dir" => path(text);
         max_nesting: usize = Limits::default().nesting, "max_nesting" => nesting(text);
         max_nodes: usize = Limits::default().nodes, "max_nodes" => count(text);
         max_tensor_size: usize = Limits::default().tensor_size, "max_tensor_size" => size(text);

@@ -17,22 +17,33 @@ const LONGEST_LOCATION: usize = libc::PATH_MAX as usize;
 
 /// Opens the external data of a model, and nothing outside its folder.
 pub struct Folder<'a> {
-    model: &'a OpenFile,
+    home: Home<'a>,
     access: Access,
     interrupt: &'a Interrupt<'a>,
     /// The files that have been read, as they were then. Many locations may lead to one.
     read: HashMap<PathBuf, (FileVersion, Bytes)>,
 }
 
+/// Where a model is from.
+#[derive(Clone, Copy)]
+pub enum Home<'a> {
+    File(&'a OpenFile),
+    /// From memory, with its data in this folder.
+    Folder(&'a Path),
+}
+
 impl<'a> Folder<'a> {
-    pub fn of(model: &'a OpenFile, access: Access, interrupt: &'a Interrupt<'a>) -> Self {
-        Self { model, access, interrupt, read: HashMap::new() }
+    pub fn of(home: Home<'a>, access: Access, interrupt: &'a Interrupt<'a>) -> Self {
+        Self { home, access, interrupt, read: HashMap::new() }
     }
 
     /// Fails unless the model and all the data that was read are still there as they were. Files
     /// that are replaced one by one would otherwise mix two models.
     pub fn check_unchanged(&self) -> Result<()> {
-        let model = (!self.read.is_empty()).then_some((&self.model.path, &self.model.version));
+        let model = match self.home {
+            Home::File(model) if !self.read.is_empty() => Some((&model.path, &model.version)),
+            _ => None,
+        };
         let data = self.read.iter().map(|(path, (version, _))| (path, version));
         for (path, version) in data.chain(model) {
             let now = fs::metadata(path).map(|facts| FileVersion::of(&facts));
@@ -45,11 +56,14 @@ impl<'a> Folder<'a> {
 
     /// The folder that the model is in, and the one that it is really in if it is a link.
     fn roots(&self) -> Result<[PathBuf; 2]> {
-        let path = &self.model.path;
+        let model @ OpenFile { path, .. } = match self.home {
+            Home::File(model) => model,
+            Home::Folder(folder) => return resolve(folder).map(|real| [real.clone(), real]),
+        };
         let folder = resolve(&path.with_file_name("."))?;
         let real = resolve(&folder.join(path.file_name().unwrap_or_default()))?;
         // A link that has been turned elsewhere since the model was read must not vouch for a folder.
-        match open_without_links(&real)?.version.is_of_same_file(&self.model.version) {
+        match open_without_links(&real)?.version.is_of_same_file(&model.version) {
             true => Ok([folder, real.with_file_name("")]),
             false => Err(changed(path)),
         }

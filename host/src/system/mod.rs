@@ -18,7 +18,7 @@ mod version;
 
 pub use atomic::{Durability, replace_file, write_atomically};
 pub use file::{Access, OpenFile, io_error, read};
-pub use folder::Folder;
+pub use folder::{Folder, Home};
 pub use heap::{TrimOnDrop, trim_heap};
 pub use lock::lock;
 pub use on_demand::read_on_demand;

@@ -30,6 +30,8 @@ fn each_key_does_what_its_builder_does() {
         ("migraphx_arena_extend_strategy", "1", new().extend_strategy(exact)),
         ("copy_weights", "false", new().copy_weights(false)),
         ("allow_newer_opsets", "1", new().allow_newer_opsets(true)),
+        ("weights_as_inputs", "w, b", new().weight_as_input("w").weight_as_input("b")),
+        ("external_data_dir", "weights", new().external_data_dir("weights")),
         ("tunable_op_enable", "true", new().use_tuning_results(true)),
         ("tunable_op_tuning_enable", "1", new().tune(true)),
         ("migraphx_exhaustive_tune", "1", new().tune_exhaustively(true)),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, env, fs};
 
-use pumice_core::operators::OPERATORS;
+use pumice_core::operators::Operator;
 
 use crate::repository;
 
@@ -11,7 +11,7 @@ const END: &str = "<!-- end of generated -->\n";
 
 fn table() -> String {
     let mut rows = BTreeMap::<_, Vec<_>>::new();
-    for operator in OPERATORS {
+    for operator in Operator::all() {
         let initial = operator.domain.is_empty().then(|| &operator.name[..1]);
         rows.entry((operator.domain, initial)).or_default().push(operator.name);
     }
@@ -39,7 +39,7 @@ fn the_manual_lists_exactly_the_operators_that_load() {
 
 #[test]
 fn no_operator_is_listed_twice() {
-    let mut names: Vec<_> = OPERATORS.iter().map(|known| (known.domain, known.name)).collect();
+    let mut names: Vec<_> = Operator::all().map(|known| (known.domain, known.name)).collect();
     names.sort_unstable();
     assert_eq!(names.windows(2).find(|pair| pair[0] == pair[1]), None);
 }

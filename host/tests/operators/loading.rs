@@ -104,7 +104,7 @@ fn attributes_that_make_no_sense_are_refused_by_name() {
         (unary("MaxPool"), InvalidModel, "`kernel_shape` is missing"),
         (unary("Softmax").with("axis", 1.5), InvalidModel, "`axis` must be an integer"),
         (unary("Softmax").with("axis", 4), InvalidModel, "axis 4 does not exist"),
-        (unary("Cast").with("to", 8), Unsupported, "string"),
+        (unary("Cast").with("to", 14), Unsupported, "complex64"),
         (unary("Einsum").with("equation", "abcd->e"), InvalidModel, "no input has"),
         (Node::new("Gather", &["x", "x"], &["y"]), InvalidModel, "must hold integers, not f32"),
         (Node::new("Relu", &["x"], &["y", "z"]), Unsupported, "output 1"),

@@ -67,6 +67,11 @@ impl Program {
         &self.prepared.signature
     }
 
+    /// Whether any step reads the input at `index`. If not, anything that fits will do for it.
+    pub fn reads_input(&self, index: usize) -> bool {
+        self.prepared.reads_input[index]
+    }
+
     /// Where each compute step runs.
     pub fn placement(&self) -> &[Placement] {
         &self.prepared.placement

@@ -25,6 +25,8 @@ pub struct Prepared {
     pub root: Routine,
     /// The values that are outputs, each with its position among them unless it has several.
     pub returned: HashMap<Value, Option<usize>>,
+    /// Whether any step reads each input.
+    pub reads_input: Vec<bool>,
     pub weights: Weights,
     pub weight_bytes: usize,
     /// For each device, the kernel that copies each of [`COPY_TYPES`], where it needs one.

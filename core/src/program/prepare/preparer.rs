@@ -82,6 +82,7 @@ impl Prepared {
         let value_count = values.count();
         let mut uses = vec![0; value_count];
         root.for_each_use(&mut |value| uses[value.index()] += 1);
+        let reads_input = root.inputs.iter().map(|input| uses[input.index()] > 0).collect();
         let mut preparer = Preparer {
             devices,
             preparations,
@@ -116,6 +117,7 @@ impl Prepared {
             devices: devices.to_vec(),
             root,
             returned,
+            reads_input,
             weights,
             weight_bytes: budget.in_use(Purpose::Weights).saturating_sub(weights_before),
             copiers: preparer.copiers,

@@ -7,6 +7,7 @@ use super::{
     binding::{Bindings, Bound, CallerMemory},
     executor::{Executor, RunOptions, RunState},
     overlap::OutputSpans,
+    selection::Selection,
     slots::{Memory, Queues},
 };
 use crate::{
@@ -27,6 +28,9 @@ pub struct Context {
     state: RunState,
     reservation: Option<SetAside>,
     has_outputs: bool,
+    /// That of the last run that had one, and whether that was the last run.
+    selection: Selection,
+    was_selective: bool,
     /// Whether the last run had [`Bindings`], of which no device keeps a copy.
     was_bound: bool,
 }
@@ -51,7 +55,8 @@ impl Context {
             key: Vec::new(),
             room: program.room(),
         };
-        Ok(Self { program, state, reservation: None, has_outputs: false, was_bound: false })
+        let (reservation, has_outputs, selection, was_selective, was_bound) = Default::default();
+        Ok(Self { program, state, reservation, has_outputs, selection, was_selective, was_bound })
     }
 
     /// What it runs.
@@ -67,18 +72,31 @@ impl Context {
 
     /// As [`Self::run`], with options.
     pub fn run_with(&mut self, inputs: &[TensorRef], options: RunOptions) -> Result<()> {
-        self.execute(CallerMemory::Inputs(inputs), options, Waiting::UntilInterrupted)
+        self.execute(CallerMemory::Inputs(inputs), None, options, Waiting::UntilInterrupted)
     }
 
     /// As [`Self::run_with`], but an interrupt ends no wait for the accelerator.
     pub fn run_until_idle(&mut self, inputs: &[TensorRef], options: RunOptions) -> Result<()> {
-        self.execute(CallerMemory::Inputs(inputs), options, Waiting::UntilIdle)
+        self.execute(CallerMemory::Inputs(inputs), None, options, Waiting::UntilIdle)
     }
 
     /// As [`Self::run_with`], with inputs and outputs in the caller's memory on any of the devices.
     /// While the application captures the accelerator's queue, this only adds to that capture.
     pub fn run_bound(&mut self, bindings: Bindings, options: RunOptions) -> Result<()> {
-        self.execute(CallerMemory::Bindings(bindings), options, Waiting::UntilInterrupted)
+        self.execute(CallerMemory::Bindings(bindings), None, options, Waiting::UntilInterrupted)
+    }
+
+    /// As [`Self::run_bound`], but gives only the outputs at the `wanted` positions, and leaves out
+    /// the steps that those do not need.
+    pub fn run_some(
+        &mut self,
+        bindings: Bindings,
+        wanted: &[usize],
+        options: RunOptions,
+    ) -> Result<()> {
+        let is_whole = wanted.iter().copied().eq(0..self.program.signature().outputs.len());
+        let (caller, wanted) = (CallerMemory::Bindings(bindings), (!is_whole).then_some(wanted));
+        self.execute(caller, wanted, options, Waiting::UntilInterrupted)
     }
 
     /// As [`Self::run_bound`], but returns without waiting for the accelerator, except where the
@@ -90,7 +108,7 @@ impl Context {
     /// be used only by work that is ordered after it.
     #[allow(unsafe_code)]
     pub unsafe fn enqueue(&mut self, bindings: Bindings, options: RunOptions) -> Result<()> {
-        self.execute(CallerMemory::Bindings(bindings), options, Waiting::WhereNeeded)
+        self.execute(CallerMemory::Bindings(bindings), None, options, Waiting::WhereNeeded)
     }
 
     /// Returns once all that was enqueued is done, with any error that it met, unless
@@ -102,6 +120,7 @@ impl Context {
     fn execute(
         &mut self,
         caller: CallerMemory,
+        wanted: Option<&[usize]>,
         mut options: RunOptions,
         waiting: Waiting,
     ) -> Result<()> {
@@ -115,9 +134,13 @@ impl Context {
         self.check_usable(interrupt)?;
         self.program.prepared.check_caller_memory(caller, &mut self.state.output_spans)?;
         let is_captured = self.state.queues.of(0).is_captured()?;
+        self.was_selective = wanted.is_some();
+        wanted.map_or(Ok(()), |wanted| self.selection.choose(&self.program.prepared, wanted))?;
+        let selection = self.was_selective.then_some(&self.selection);
         let (plans, program, state) = (&*self.program, &self.program.prepared, &mut self.state);
         let mut outcome =
-            Executor { program, plans, state, caller, options, interrupt, trips: 0 }.run();
+            Executor { program, plans, state, caller, options, selection, interrupt, trips: 0 }
+                .run();
         if !is_captured && (waits || outcome.is_err()) {
             outcome = outcome.and(self.state.queues.wait(interrupt));
         }
@@ -211,9 +234,12 @@ impl Context {
             bail!(BadInput, "there are no outputs, because the last run failed or there was none");
         }
         let outputs = &self.program.prepared.root.outputs;
-        outputs.get(index).copied().ok_or_else(|| {
+        let value = outputs.get(index).copied().ok_or_else(|| {
             error!(BadInput, "the model has {} outputs, so none is number {index}", outputs.len())
-        })
+        })?;
+        let is_there = !self.was_selective || self.selection.wants(index);
+        ensure!(is_there, BadInput, "the last run was not asked for output {index}");
+        Ok(value)
     }
 
     /// A device that was stuck may have finished since.

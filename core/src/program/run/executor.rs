@@ -8,6 +8,7 @@ use super::{
     directory::Entry,
     overlap::OutputSpans,
     report::Observer,
+    selection::Selection,
     slots::{Memory, Queues, Slot},
 };
 use crate::{
@@ -53,6 +54,8 @@ pub struct Executor<'a, 'o> {
     pub state: &'a mut RunState,
     pub caller: CallerMemory<'a>,
     pub options: RunOptions<'o>,
+    /// `None` if every output is wanted.
+    pub selection: Option<&'a Selection>,
     /// Polls that of the options.
     pub interrupt: &'a Interrupt<'a>,
     /// Those of all loops so far.
@@ -87,6 +90,7 @@ impl Executor<'_, '_> {
     /// The caller's memory that `export` can be written straight to, if there is any.
     pub fn destination(&self, export: &Export) -> Option<Borrowed> {
         let index = (*self.program.returned.get(&export.value)?)?;
+        self.selection.is_none_or(|selection| selection.wants(index)).then_some(())?;
         let (target, device) = (self.caller.output(index)?, export.home);
         let is_input = |input: Value| {
             let borrowed = self.state.memory.slot(input).borrowed;
@@ -108,7 +112,8 @@ impl Executor<'_, '_> {
         let (program, caller) = (self.program, self.caller);
         let RunState { memory, queues, .. } = &mut *self.state;
         for (index, &value) in program.root.outputs.iter().enumerate() {
-            let Some(target) = caller.output(index) else { continue };
+            let is_wanted = self.selection.is_none_or(|selection| selection.wants(index));
+            let Some(target) = caller.output(index).filter(|_| is_wanted) else { continue };
             let Slot { layout, borrowed: None, .. } = memory.slot(value) else { continue };
             let name = &program.signature.outputs[index].name;
             let (needed, found) = (layout.dense_bytes(), target.buffer.len());

@@ -2,7 +2,8 @@
 //!
 //! A [`Context`] starts an `executor`, which walks the `stages`: it launches each `segment`, and edits
 //! each `sequence` by its `directory`. Values that cross stages are in `slots`, or in the caller's
-//! memory through a `binding`. Depends on `prepare` and `plan`.
+//! memory through a `binding`. A `selection` of the outputs needs only part of that.
+//! Depends on `prepare` and `plan`.
 
 mod binding;
 mod context;
@@ -11,6 +12,7 @@ mod executor;
 mod overlap;
 mod report;
 mod segment;
+mod selection;
 mod sequence;
 mod slots;
 mod stages;

@@ -8,6 +8,7 @@ use super::{
     binding::CallerMemory,
     executor::{Executor, RunState},
     report::{self, StepReport},
+    selection::Selection,
     slots::Memory,
 };
 use crate::{
@@ -24,8 +25,9 @@ use crate::{
 };
 
 impl Executor<'_, '_> {
+    /// Launches every task, or else those that are to be `launched` and all copies, which tasks share.
     #[inline(never)]
-    pub fn segment(&mut self, segment: &Segment) -> Result<()> {
+    pub fn segment(&mut self, segment: &Segment, launched: Option<&[bool]>) -> Result<()> {
         let (program, caller, device) = (self.program, self.caller, segment.device);
         for import in segment.imports.iter().filter(|import| import.in_key) {
             self.fetch(import.value, program.host())?;
@@ -65,7 +67,14 @@ impl Executor<'_, '_> {
             let imports = segment.imports.iter().filter(|it| it.on_device).map(|it| it.value);
             let exports = plan.exports.iter().filter(|it| it.home == device).map(|it| it.value);
             let values = imports.chain(exports);
-            memory.recording_key(plan.id, (values, device), caller, queues, self.interrupt)?
+            let wanted = launched.and(self.selection).map(Selection::wanted);
+            memory.recording_key(
+                (plan.id, wanted),
+                (values, device),
+                caller,
+                queues,
+                self.interrupt,
+            )?
         } else {
             0
         };
@@ -79,16 +88,18 @@ impl Executor<'_, '_> {
         let launcher =
             Launcher { program, segment, plan: &plan, memory, caller, interrupt: self.interrupt };
         let queue = queues.of(device);
+        let is_launched = |it: &&Action| launched.is_none_or(|tasks| it.is_copy || tasks[it.task]);
+        let actions = || plan.actions.iter().filter(is_launched);
         match &mut self.options.observer {
             None => {
                 let mut launch_all = |queue: &mut dyn Queue| {
-                    plan.actions.iter().try_for_each(|action| launcher.launch(action, queue))
+                    actions().try_for_each(|action| launcher.launch(action, queue))
                 };
-                // SAFETY: the key tells apart plans, and the memory that their slots have or borrow.
+                // SAFETY: the key tells apart plans, selections, and the memory that their slots have or borrow.
                 // Recordings are forgotten when the activations move.
                 unsafe { queue.replay(key, &mut launch_all, self.interrupt) }
             }
-            Some(observer) => plan.actions.iter().try_for_each(|action| {
+            Some(observer) => actions().try_for_each(|action| {
                 queue.wait(self.interrupt)?;
                 observer.started();
                 launcher.launch(action, queue).and_then(|()| queue.wait(self.interrupt))?;

@@ -152,11 +152,12 @@ impl Memory {
         }
     }
 
-    /// A key that stands for plan number `plan` on the memory that the slots of `values` have now on
-    /// `device`. A recording thus outlasts the moving of slots that it does not use.
+    /// A key that stands for plan number `plan`, as far as any `wanted` outputs need it, on the memory
+    /// that the slots of `values` have now on `device`. A recording thus outlasts the moving of slots
+    /// that it does not use.
     pub fn recording_key(
         &mut self,
-        plan: usize,
+        (plan, wanted): (usize, Option<&[usize]>),
         (values, device): (impl Iterator<Item = Value>, usize),
         caller: CallerMemory,
         queues: &mut Queues,
@@ -170,6 +171,7 @@ impl Memory {
                 None => [self.versions[self.position(BlockName::slot(value, device))], 0],
             });
         }
+        places.extend(wanted.into_iter().flat_map(|wanted| wanted.iter().chain([&usize::MAX])));
         self.arrangement = places;
         let key = |number: usize| plan as u64 * MAX_ARRANGEMENTS as u64 + number as u64;
         if let Some(&number) = self.arrangements.get(&self.arrangement) {

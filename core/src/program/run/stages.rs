@@ -19,18 +19,25 @@ impl Executor<'_, '_> {
         for (index, &value) in program.root.inputs.iter().enumerate() {
             self.bind_input(index, value)?;
         }
-        self.routine(&program.root)?;
+        for (at, stage) in program.root.stages.iter().enumerate() {
+            match self.selection.map(|selection| selection.launched(at)) {
+                Some(None) => {}
+                launched => self.stage(stage, launched.flatten())?,
+            }
+        }
         self.deliver_outputs()
     }
 
     fn routine(&mut self, routine: &Routine) -> Result<()> {
-        routine.stages.iter().try_for_each(|stage| {
-            self.interrupt.spend(STAGE_CYCLES)?;
-            match stage {
-                Stage::Segment(segment) => self.segment(segment),
-                Stage::Control(control) => self.control(control),
-            }
-        })
+        routine.stages.iter().try_for_each(|stage| self.stage(stage, None))
+    }
+
+    fn stage(&mut self, stage: &Stage, launched: Option<&[bool]>) -> Result<()> {
+        self.interrupt.spend(STAGE_CYCLES)?;
+        match stage {
+            Stage::Segment(segment) => self.segment(segment, launched),
+            Stage::Control(control) => self.control(control),
+        }
     }
 
     fn control(&mut self, control: &Control) -> Result<()> {

@@ -235,6 +235,7 @@ impl Cpu {
             Primitive::GridSample(sample) => grid_sample::grid_sample(machine, sample),
             Primitive::RegionPool(pool) => region_pool::region_pool(machine, pool),
             Primitive::Frame(frame) => frame::frame(machine, frame),
+            Primitive::Classical(_) => return Ok(Some(portable)),
             // These are planned, and never launched.
             Primitive::View(_)
             | Primitive::Shape

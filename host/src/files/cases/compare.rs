@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use pumice_core::tensor::{DType, Scalar, Shape, Tensor};
+use pumice_core::{
+    composite::Value,
+    tensor::{DType, Scalar, Shape, Tensor},
+};
 
 pub(super) const RELATIVE: f64 = 1e-3;
 pub(super) const ABSOLUTE: f64 = 1e-7;
@@ -93,6 +96,43 @@ pub fn compare(found: &Tensor, expected: &Tensor, tolerance: Tolerance) -> Resul
         }
         None if largest == 0.0 => Ok(furthest),
         None => Ok(furthest / largest),
+    }
+}
+
+/// As [`compare`], of any two values. A difference is put in words that follow the value's name.
+pub fn compare_values(
+    found: &Value,
+    expected: &Value,
+    tolerance: Tolerance,
+) -> Result<f64, String> {
+    let each = |found: &[Value], expected: &[Value]| {
+        found.iter().zip(expected).enumerate().try_fold(0.0, |largest, (at, (found, expected))| {
+            let difference = compare_values(found, expected, tolerance);
+            Ok(difference.map_err(|why| format!("at position {at} {why}"))?.max(largest))
+        })
+    };
+    match (found, expected) {
+        (Value::Absent, Value::Absent) => Ok(0.0),
+        (Value::Tensor(found), Value::Tensor(expected)) => {
+            compare(found, expected, tolerance).map_err(|why| why.to_string())
+        }
+        (Value::Strings(found), Value::Strings(expected)) if found.shape() != expected.shape() => {
+            Err(format!("has shape {}, not {}", found.shape(), expected.shape()))
+        }
+        (Value::Strings(found), Value::Strings(expected)) => {
+            let [found, expected] =
+                [found, expected].map(|all| all.iter().map(String::from_utf8_lossy));
+            let wrong = found.zip(expected).enumerate().find(|(_, (a, b))| a != b);
+            wrong.map_or(Ok(0.0), |(at, (a, b))| Err(format!("has {a:?} at {at}, not {b:?}")))
+        }
+        (Value::Sequence(found), Value::Sequence(expected)) if found.len() != expected.len() => {
+            Err(format!("has {} tensors, not {}", found.len(), expected.len()))
+        }
+        (Value::Sequence(found), Value::Sequence(expected)) => each(found, expected),
+        (Value::Map(found), Value::Map(expected)) => each(&**found, &**expected),
+        (Value::Absent, _) => Err("is absent".into()),
+        (_, Value::Absent) => Err("is present, not absent".into()),
+        _ => Err("is not the expected kind of value".into()),
     }
 }
 

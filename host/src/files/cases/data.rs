@@ -7,39 +7,32 @@ use std::{
 
 use pumice_core::{
     ErrorKind, Result,
-    composite::{group_specs, to_specs},
+    composite::{Value, ValueSpec},
     ensure,
-    model::{Role, TensorSpec},
-    onnx::{self, Present},
+    model::TensorSpec,
+    onnx,
     tensor::Tensor,
 };
 
 use crate::system::{self, io_error};
 
-/// A tensor or a sequence, or `None` for an empty optional.
-pub(super) type CaseValue = Option<Present>;
-
 /// The tensors that a `test_data_set_N` folder gives for the input `specs`, in their order.
 pub fn read_inputs(data_set: &Path, specs: &[TensorSpec]) -> Result<Vec<Tensor>> {
-    let values = group_specs(specs).zip(read_values(data_set, "input", specs)?);
-    let tensors = values.map(|(specs, value)| to_specs(specs, value.as_ref()));
+    let values = ValueSpec::all(specs).zip(read_values(data_set, "input", specs)?);
+    let tensors = values.map(|(spec, value)| spec.pack(&value));
     Ok(tensors.collect::<Result<Vec<_>>>()?.concat())
 }
 
 /// The values of one `kind`, `input` or `output`, in the order of `specs`. Files go by the names
 /// inside them if those are the model's, and otherwise by their numbers.
-pub(super) fn read_values(
-    data_set: &Path,
-    kind: &str,
-    specs: &[TensorSpec],
-) -> Result<Vec<CaseValue>> {
+pub(super) fn read_values(data_set: &Path, kind: &str, specs: &[TensorSpec]) -> Result<Vec<Value>> {
     let paths = numbered(data_set, &format!("{kind}_"), ".pb")?;
-    let groups: Vec<_> = group_specs(specs).collect();
+    let groups: Vec<_> = ValueSpec::all(specs).collect();
     // Nothing in a file says what kind of value it is, so each is read as its position suggests.
-    let read = |(at, path): (usize, &PathBuf)| read_value(path, groups.get(at).unwrap_or(&&[][..]));
+    let read = |(at, path): (usize, &PathBuf)| read_value(path, groups.get(at).copied());
     let named = paths.iter().enumerate().map(read).collect::<Result<Vec<_>>>()?;
-    let by_name = |specs: &&[TensorSpec]| {
-        named.iter().find(|(name, _)| *name == specs[0].name).map(|(_, value)| value.clone())
+    let by_name = |spec: &ValueSpec| {
+        named.iter().find(|(name, _)| name == spec.name()).map(|(_, value)| value.clone())
     };
     let (found, wanted, folder) = (named.len(), groups.len(), data_set.display());
     // Old cases also give the weights that their models list as inputs.
@@ -52,15 +45,8 @@ pub(super) fn read_values(
     Ok(named.into_iter().map(|(_, value)| value).collect())
 }
 
-fn read_value(path: &Path, specs: &[TensorSpec]) -> Result<(String, CaseValue)> {
-    let bytes = system::read(path)?;
-    let value = match specs.last().map(|spec| spec.role) {
-        Some(Role::Presence) => onnx::read_optional(&bytes),
-        Some(Role::Shapes) => {
-            onnx::read_sequence(&bytes).map(|(name, all)| (name, Some(Present::Sequence(all))))
-        }
-        _ => onnx::read_tensor(&bytes).map(|(name, one)| (name, Some(Present::Tensor(one)))),
-    };
+fn read_value(path: &Path, spec: Option<ValueSpec>) -> Result<(String, Value)> {
+    let value = onnx::read_value(&system::read(path)?, spec);
     value.map_err(|error| error.at(path.display()).with_kind(ErrorKind::BadInput))
 }
 

@@ -11,19 +11,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use pumice_core::{
-    composite::{from_specs, group_specs},
-    ensure, error,
-    onnx::Present,
-};
+use pumice_core::{composite::ValueSpec, ensure, error};
 
 use crate::{
     Error, Placement, Result, Runtime, Session, Tensor,
     system::{self, io_error},
 };
-pub use compare::{Mismatch, Tolerance, compare};
+pub use compare::{Mismatch, Tolerance, compare, compare_values};
 pub use data::read_inputs;
-use data::{CaseValue, entries, numbered, read_values};
+use data::{entries, numbered, read_values};
 
 const MODEL: &str = "model.onnx";
 
@@ -98,14 +94,12 @@ fn judge(
         let place = data_set.file_name().unwrap_or_default().display();
         let specs = &session.signature().outputs;
         let expected = read_values(data_set, "output", specs)?;
-        let mut found = &*answer(&session, data_set).map_err(|error| error.at(&place))?;
-        for (specs, expected) in group_specs(specs).zip(expected) {
-            let tensors = found.split_off(..specs.len()).unwrap_or_default();
-            match compare_values(from_specs(specs, tensors)?, expected, tolerance) {
+        let found = answer(&session, data_set).map_err(|error| error.at(&place))?;
+        let pairs = ValueSpec::unpack_all(specs, &found)?.into_iter().zip(expected);
+        for (spec, (found, expected)) in ValueSpec::all(specs).zip(pairs) {
+            match compare_values(&found, &expected, tolerance) {
                 Ok(difference) => report.difference = report.difference.max(difference),
-                Err(why) => {
-                    return Ok(Verdict::Wrong(format!("{place}: `{}` {why}", specs[0].name)));
-                }
+                Err(why) => return Ok(Verdict::Wrong(format!("{place}: `{}` {why}", spec.name()))),
             }
         }
     }
@@ -116,31 +110,6 @@ fn answer(session: &Session, data_set: &Path) -> Result<Vec<Tensor>> {
     let specs = &session.signature().inputs;
     let inputs = read_inputs(data_set, specs)?;
     Ok(session.run(specs.iter().map(|spec| &spec.name).zip(inputs))?.into_tensors())
-}
-
-fn compare_values(
-    found: CaseValue,
-    expected: CaseValue,
-    tolerance: Tolerance,
-) -> Result<f64, String> {
-    match (found, expected) {
-        (None, None) => Ok(0.0),
-        (Some(Present::Tensor(found)), Some(Present::Tensor(expected))) => {
-            compare(&found, &expected, tolerance).map_err(|why| why.to_string())
-        }
-        (Some(Present::Sequence(found)), Some(Present::Sequence(expected))) => {
-            if found.len() != expected.len() {
-                return Err(format!("has {} tensors, not {}", found.len(), expected.len()));
-            }
-            found.iter().zip(&expected).enumerate().try_fold(0.0, |largest, (at, pair)| {
-                let difference = compare(pair.0, pair.1, tolerance);
-                Ok(difference.map_err(|why| format!("at position {at} {why}"))?.max(largest))
-            })
-        }
-        (None, _) => Err("is absent".into()),
-        (_, None) => Err("is present, not absent".into()),
-        _ => Err("is not the expected kind of value".into()),
-    }
 }
 
 fn tolerance_of(folder: &Path) -> Result<Tolerance> {

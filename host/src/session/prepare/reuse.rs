@@ -127,7 +127,8 @@ fn identity(runtime: &Runtime, options: &Options, model_digest: Option<u128>) ->
         format!("{target} {} {}", compiler_identity(target), options.uses_tuning_results())
     });
     let (device, isa) = (runtime.device(), options.cpu_isa.or_else(Isa::detect));
-    format!("{model_digest:?} {:?} {device} {gpu:?} {isa:?}", options.to_keep())
+    let (kept, inputs) = (options.to_keep(), &*options.weights_as_inputs);
+    format!("{model_digest:?} {kept:?} {inputs:?} {device} {gpu:?} {isa:?}")
 }
 
 fn load(path: &Path, model_digest: Option<u128>, access: Access) -> Option<CompiledFile> {

@@ -66,6 +66,17 @@ impl Context {
         self.executor()?.run_bound(bindings, options)
     }
 
+    /// As [`Self::run_bound`], but gives only the outputs at the `wanted` positions, and leaves out
+    /// the steps that those do not need.
+    pub fn run_some(
+        &mut self,
+        bindings: Bindings,
+        wanted: &[usize],
+        options: RunOptions,
+    ) -> Result<()> {
+        self.executor()?.run_some(bindings, wanted, options)
+    }
+
     /// As [`Self::run_bound`], but returns once the work is on the GPU's stream. It waits only where
     /// the host needs a value: for a step on the CPU, a size that depends on data, or an output
     /// bound to the host. The host's memory is finished with on return.

@@ -14,7 +14,9 @@ pub use context::{Context, deadline};
 use pool::ContextPool;
 use prepared::PreparedModel;
 use pumice_core::{
-    ErrorKind, Interrupt, Result, heap,
+    ErrorKind, Interrupt, Result,
+    composite::{Value, ValueSpec},
+    heap,
     memory::Reclaim,
     model::{Description, Signature},
     program::{Footprint, Observer, Occupancy, Placement, Program, RunOptions},
@@ -95,6 +97,35 @@ impl Session {
         })
     }
 
+    /// As [`Self::run`], with strings, sequences, maps and optionals as single values. An optional may
+    /// be left out.
+    ///
+    /// ```
+    /// use pumice::{Options, Session, Strings, Value};
+    ///
+    /// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/cases/text-classifier/model.onnx");
+    /// let session = Session::open(path, &Options::new())?;
+    /// let reports = Strings::new(&[2, 1], ["the fan is very loud", "door left open"])?;
+    /// let outputs = session.run_values([("report", Value::Strings(reports))])?;
+    /// let Value::Strings(labels) = &outputs[0] else { panic!("the labels are strings") };
+    /// assert!(labels.iter().eq([&b"noise"[..], b"access"]));
+    /// # pumice::Result::<()>::Ok(())
+    /// ```
+    pub fn run_values(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, Value)>,
+    ) -> Result<Vec<Value>> {
+        let Signature { inputs: specs, outputs } = self.signature();
+        let given = self.signature().place_inputs(inputs)?;
+        let (mut tensors, mut given) = (Vec::new(), &given[..]);
+        for spec in ValueSpec::all(specs) {
+            let value = given.split_off(..spec.parts().len()).and_then(|all| all[0].as_ref());
+            tensors.extend(spec.pack(value.unwrap_or(&Value::Absent))?);
+        }
+        let results = self.run(specs.iter().map(|spec| &spec.name).zip(tensors))?.into_tensors();
+        ValueSpec::unpack_all(outputs, &results)
+    }
+
     /// Lends `work` one of the contexts that [`Self::run`] uses, reserved ones first. So any thread
     /// can run into its own buffers without the heap, and without keeping a context.
     ///
@@ -158,6 +189,11 @@ impl Session {
     /// The position of the input called `name`, found without a search or the heap.
     pub fn input_index(&self, name: &str) -> Result<usize> {
         self.model.specs.input_index(name)
+    }
+
+    /// Whether any step reads the input at `index`. If not, anything that fits will do for it.
+    pub fn reads_input(&self, index: usize) -> Result<bool> {
+        Ok(self.program()?.reads_input(index))
     }
 
     /// Puts `named` things, exactly one for each input, in the order of the inputs.

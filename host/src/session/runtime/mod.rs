@@ -109,6 +109,14 @@ impl Runtime {
         process::open_devices(|| driver::Device::open(platform, index)).map(drop)
     }
 
+    /// The name of that GPU, if it also has a compiler, and so can run any model.
+    pub fn working_gpu(platform: Platform, index: usize) -> Result<String> {
+        process::open_devices(|| {
+            let name = driver::Device::open(platform, index)?.properties().name.clone();
+            driver::Compiler::load(platform).map(|_| name)
+        })
+    }
+
     /// What its models, and the files of their inputs, may ask for.
     pub fn limits(&self) -> Limits {
         self.options.limits_in_force()

@@ -7,8 +7,8 @@ use std::{
 
 use clap::{Args, ValueEnum};
 use pumice::{
-    Model, Result, Session,
-    calibration::{Format, Method, Observed, Table},
+    Calibrator, Model, Result,
+    calibration::{Format, Method},
     files,
 };
 use pumice_core::{ensure, error};
@@ -65,33 +65,27 @@ enum FormatName {
 
 pub fn main(flags: &Flags) -> Result<()> {
     let samples = samples(&flags.data)?;
-    let options = flags.setup.options()?.full_precision();
-    let model = Model::open_with(&flags.model, &options)?.giving_calibrated_tensors();
-    let names: Vec<_> = model.signature().outputs.iter().map(|spec| spec.name.clone()).collect();
-    ensure!(!names.is_empty(), BadInput, "the model has no product with f32 weights to quantise");
-    let session = Session::new(model, &options)?;
+    let options = flags.setup.options()?;
     let method = match flags.method {
         MethodName::MinMax => Method::MinMax,
         MethodName::Percentile => Method::Percentile(flags.percentile),
         MethodName::Entropy => Method::Entropy,
     };
 
-    let mut observed = vec![Observed::default(); names.len()];
-    for_each_tensor(&session, &samples, "samples for ranges", |at, bytes| {
-        let (is_finite, name) = (observed[at].widen(floats(bytes)), &names[at]);
-        ensure!(is_finite, BadInput, "tensor {name:?} has values that are not finite");
-        Ok(())
-    })?;
-    if method != Method::MinMax {
-        for_each_tensor(&session, &samples, "samples for histograms", |at, bytes| {
-            observed[at].count(floats(bytes));
-            Ok(())
-        })?;
+    let model = Model::open_with(&flags.model, &options)?;
+    let mut calibrator = Calibrator::new(&model, &options, method)?;
+    drop(model);
+    let session = calibrator.session().clone();
+    let (signature, limits) = (session.signature(), session.runtime().limits());
+    while let Some(findings) = calibrator.start_pass() {
+        for (done, path) in (1..).zip(&samples) {
+            let inputs = InputFlags::of_file(path).gather(signature, &limits)?;
+            let names = signature.inputs.iter().map(|spec| &spec.name);
+            calibrator.observe(names.zip(&inputs)).map_err(|error| error.at(path.display()))?;
+            output::show_progress(&format!("samples for {findings}"), done, samples.len());
+        }
     }
-    let table = Table(names.into_iter().zip(observed.iter().map(|o| o.range(method))).collect());
-    for (name, &range) in &table.0 {
-        ensure!(range > 0.0, BadInput, "tensor {name:?} is zero in every sample; give real inputs");
-    }
+    let table = calibrator.table()?;
     files::write_atomically(&flags.output, &table.encode(flags.format())?)?;
 
     let (tensors, samples) = (table.0.len(), samples.len());
@@ -128,31 +122,6 @@ fn samples(folder: &Path) -> Result<Vec<PathBuf>> {
     ensure!(!paths.is_empty(), BadInput, "{} holds no .npz or .npy file", folder.display());
     paths.sort();
     Ok(paths)
-}
-
-/// Runs each sample, and gives `visit` each output's number and bytes.
-fn for_each_tensor(
-    session: &Session,
-    samples: &[PathBuf],
-    stage: &str,
-    mut visit: impl FnMut(usize, &[u8]) -> Result<()>,
-) -> Result<()> {
-    for (done, path) in (1..).zip(samples) {
-        let inputs =
-            InputFlags::of_file(path).gather(session.signature(), &session.runtime().limits())?;
-        let names = session.signature().inputs.iter().map(|spec| &spec.name);
-        let outcome = session.run(names.zip(&inputs)).and_then(|outputs| {
-            let mut tensors = outputs.iter().enumerate();
-            tensors.try_for_each(|(at, (_, tensor))| visit(at, tensor.borrow()?.bytes()))
-        });
-        outcome.map_err(|error| error.at(path.display()))?;
-        output::show_progress(stage, done, samples.len());
-    }
-    Ok(())
-}
-
-fn floats(bytes: &[u8]) -> impl Iterator<Item = f32> {
-    bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes)
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {

@@ -63,6 +63,7 @@ pub const SUBCOMMANDS: &[Subcommand] = &[
 const OPTIONS: &[&str] = &[
     "allow_newer_opsets",
     "nchwc_block",
+    "weights_as_inputs",
     "arena_extend_strategy",
     "bf16_enable",
     "copy_weights",

@@ -1,0 +1,1 @@
+2noise2access2heat2accessBoutput_label
