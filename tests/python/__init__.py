@@ -1,0 +1,1 @@
+"""Tests of the Python package, most of them against ONNX Runtime's. `.ci/python` runs them."""
