@@ -7,34 +7,54 @@ use std::{
 };
 
 use pumice_core::{
-    Error, Limits, Result, ensure, error,
+    Error, Limits, Result,
+    composite::Value,
+    ensure, error,
     tensor::{Bytes, Tensor, zeroed_bytes},
 };
 use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
-use super::npy::{decode_npy, header_and_elements, room_for};
+use super::npy::{Array, decode_array, room_for};
 
 /// More than the archive's records for one member take beside its name, or than those at its end.
 const RECORDS: usize = 256;
 
-/// The arrays of an `.npz` file, by name.
+/// The arrays of an `.npz` file by name, or that of a `.npy` file as `arr_0`. An array `x` of text
+/// gives the tensors that a run takes for it: `x` and then `x.text`.
 pub fn decode_npz(file: &[u8], limits: &Limits) -> Result<Vec<(String, Tensor)>> {
-    let members = unzip(file, limits)?;
+    if file.starts_with(b"\x93N") {
+        let mut copy = room_for(file.len())?;
+        copy.extend_from_slice(file);
+        return decode_member("arr_0", copy);
+    }
+    let (members, mut tensors) = (unzip(file, limits)?, Vec::new());
     ensure!(!members.is_empty(), BadInput, "the archive holds no .npy arrays");
-    let decode = |(name, bytes): (String, Vec<u8>)| match decode_npy(&Bytes::new(bytes)) {
-        Ok(tensor) => Ok((name, tensor)),
-        Err(error) => Err(error.at(format_args!("array `{name}`"))),
-    };
-    members.into_iter().map(decode).collect()
+    for (name, bytes) in members {
+        let decoded = decode_member(&name, bytes);
+        tensors.extend(decoded.map_err(|error| error.at(format_args!("array `{name}`")))?);
+    }
+    Ok(tensors)
 }
 
-/// The `.npz` file of `arrays`. Of several with one name, as outputs can be, the first is kept.
-pub fn encode_npz<'a>(arrays: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Vec<u8>> {
+fn decode_member(name: &str, file: Vec<u8>) -> Result<Vec<(String, Tensor)>> {
+    let tensors = match decode_array(&Bytes::new(file))? {
+        Value::Strings(strings) => strings.parts()?.into(),
+        Value::Tensor(tensor) => vec![tensor],
+        _ => Vec::new(),
+    };
+    Ok([name.into(), format!("{name}.text")].into_iter().zip(tensors).collect())
+}
+
+/// The `.npz` file of `arrays`, each as [`encode_npy`](super::encode_npy) takes it. Of several with
+/// one name, as outputs can be, the first is kept.
+pub fn encode_npz<'a, A: Array + 'a>(
+    arrays: impl IntoIterator<Item = (&'a str, &'a A)>,
+) -> Result<Vec<u8>> {
     let mut names = HashSet::new();
     let members = arrays.into_iter().filter(|(name, _)| names.insert(*name));
-    let members = members.map(|(name, tensor)| Ok((name, header_and_elements(tensor)?)));
+    let members = members.map(|(name, array)| Ok((name, array.header_and_elements()?)));
     let members = members.collect::<Result<Vec<_>>>()?;
-    let length = |(header, elements): &(Vec<u8>, Tensor)| header.len() + elements.bytes().len();
+    let length = |(header, elements): &(Vec<u8>, Bytes)| header.len() + elements.len();
     let room = members.iter().map(|(name, parts)| RECORDS + 2 * name.len() + length(parts));
     let room = room_for(room.fold(RECORDS, usize::saturating_add))?;
 
@@ -46,7 +66,7 @@ pub fn encode_npz<'a>(arrays: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -
             .large_file(length(parts) >= u32::MAX as usize);
         archive.start_file(format!("{name}.npy"), options).map_err(|why| failed(why.into()))?;
         archive.write_all(header).map_err(failed)?;
-        archive.write_all(elements.bytes()).map_err(failed)?;
+        archive.write_all(elements).map_err(failed)?;
     }
     Ok(archive.finish().map_err(|why| failed(why.into()))?.into_inner())
 }
