@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 import unittest
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
@@ -27,6 +27,7 @@ from . import networks
 LOOPBACK = "127.0.0.1"
 JSON_LENGTH = "inference-header-content-length"
 DEMO = ROOT / "tests/demo"
+CLASSIFIER = ROOT / "tests/cases/text-classifier/model.onnx"
 STAND_IN = {"ROCM_PATH": str(CACHE / "stand-in")}
 # The longest wait for anything, so that a bug fails a test and does not hang it.
 PATIENCE = 60.0
@@ -85,6 +86,11 @@ def inputs_of(tensors: Tensors, binary: bool) -> list[Any]:
         ).set_data_from_numpy(array, binary)
         for name, array in tensors.items()
     ]
+
+
+def wanted(names: Iterable[str], binary: bool) -> list[Any]:
+    """Name outputs for the client."""
+    return [triton.InferRequestedOutput(name, binary) for name in names]
 
 
 @dataclass
@@ -206,6 +212,11 @@ class Case(unittest.TestCase):
         )
         self.addCleanup(server.kill)
         return server
+
+    def client(self, *words: object) -> Any:
+        """Start a server, and give NVIDIA's client for it."""
+        port = self.serve(*words).port
+        return self.enterContext(triton.InferenceServerClient(f"{LOOPBACK}:{port}"))
 
     def connect(self, server: Server, first: bytes = b"") -> socket.socket:
         """Open a bare connection, and send something."""

@@ -7,6 +7,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 FLOAT, INT64, BOOL = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
+STRING = TensorProto.STRING
 port, node = helper.make_tensor_value_info, helper.make_node
 
 ECHOED = ("BOOL", "UINT8", "INT8", "INT32", "INT64", "UINT64", "FLOAT16", "FLOAT", "DOUBLE")
@@ -74,6 +75,62 @@ def chain(length: int) -> onnx.ModelProto:
     nodes = [node("Softmax", [f"x{at}"], [f"x{at + 1}"]) for at in range(length)]
     inputs, outputs = [port("x0", FLOAT, [2])], [port(f"x{length}", FLOAT, [2])]
     return model(helper.make_graph(nodes, "chain", inputs, outputs))
+
+
+def scale(factor: int) -> onnx.ModelProto:
+    """Multiply 512 numbers by as many weights, which are all `factor`."""
+    weights = numpy_helper.from_array(np.full(512, factor, np.float32), "w")
+    inputs, outputs = [port("x", FLOAT, [512])], [port("y", FLOAT, [512])]
+    product = node("Mul", ["x", "w"], ["y"])
+    return model(helper.make_graph([product], "scale", inputs, outputs, [weights]))
+
+
+def count_and_double() -> onnx.ModelProto:
+    """Count to n as `y`, and beside that give `twice` as x + x."""
+    both = count()
+    both.graph.node.append(node("Add", ["x", "x"], ["twice"]))
+    both.graph.input.append(port("x", FLOAT, [1]))
+    both.graph.output.append(port("twice", FLOAT, [1]))
+    return both
+
+
+def identity(declared: onnx.TypeProto) -> onnx.ModelProto:
+    """Give y = x, for a value of any type."""
+    x, y = (helper.make_value_info(name, declared) for name in "xy")
+    return model(helper.make_graph([node("Identity", ["x"], ["y"])], "identity", [x], [y]))
+
+
+def words() -> onnx.ModelProto:
+    """Give back strings of any rank."""
+    return identity(helper.make_tensor_type_proto(STRING, None))
+
+
+def maybe() -> onnx.ModelProto:
+    """Give back an optional vector."""
+    return identity(helper.make_optional_type_proto(helper.make_tensor_type_proto(FLOAT, ["n"])))
+
+
+def sequence(element: int) -> onnx.ModelProto:
+    """Give back a sequence of vectors."""
+    return identity(helper.make_sequence_type_proto(helper.make_tensor_type_proto(element, ["n"])))
+
+
+def repeat() -> onnx.ModelProto:
+    """Give one string 100,000 times."""
+    times = numpy_helper.from_array(np.array([100_000]), "times")
+    inputs, outputs = [port("x", STRING, [1])], [port("y", STRING, [None])]
+    expand = node("Expand", ["x", "times"], ["y"])
+    return model(helper.make_graph([expand], "repeat", inputs, outputs, [times]))
+
+
+def lookup() -> onnx.ModelProto:
+    """Give the values that a map has for a, b and c."""
+    declared = helper.make_map_type_proto(STRING, helper.make_tensor_type_proto(FLOAT, []))
+    pick = node("DictVectorizer", ["x"], ["y"], domain="ai.onnx.ml", string_vocabulary=list("abc"))
+    inputs, outputs = [helper.make_value_info("x", declared)], [port("y", FLOAT, [1, 3])]
+    whole = model(helper.make_graph([pick], "lookup", inputs, outputs))
+    whole.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
+    return whole
 
 
 def fill(folder: Path) -> Path:

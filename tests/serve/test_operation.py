@@ -342,3 +342,14 @@ class End(Case):
             server, reply = self.lose_gpu(action, "--timeout", 1, "--stall-timeout", 0.2)
             self.assertEqual(reply.status, 504)
             self.assertIn("has not stopped", server.log)
+
+    def test_a_device_that_hangs_over_some_of_the_outputs_counts_as_lost(self) -> None:
+        onnx.save(networks.count_and_double(), self.models / "both.onnx")
+        fault = STAND_IN | {"STAND_IN_FAULT": "hipModuleLaunchKernel:2:stall"}
+        limits = ("--timeout", 1, "--stall-timeout", 0.2)
+        server = self.serve("--device", "rocm", "--load", "both", *limits, env=fault)
+        body = json.loads(counting(0, outputs=[{"name": "twice"}]))
+        body["inputs"] += json.loads(request("x", "FP32", [1], [1]))["inputs"]
+        statuses = [server.infer("both", json.dumps(body)).status for _ in range(2)]
+        self.assertEqual((statuses, server.wait()), ([200, 504], 1), server.log)
+        self.assertIn("has not stopped", server.log)

@@ -1,5 +1,7 @@
-"""NVIDIA's client, unmodified."""
+"""NVIDIA's client, unmodified, and the requests that Triton's documents describe."""
 
+import gzip
+import json
 from typing import Any
 
 import numpy as np
@@ -11,18 +13,15 @@ from tests.models.cache import CACHE
 from tests.models.layout import Tensors, check_match, read_tensors
 
 from . import networks
-from .harness import FOREVER, LOOPBACK, Case, inputs_of
+from .harness import FOREVER, JSON_LENGTH, Case, Reply, inputs_of, request, wanted
 
 
 class Tritonclient(Case):
-    def client(self, *words: object) -> Any:
-        port = self.serve(*words).port
-        return self.enterContext(triton.InferenceServerClient(f"{LOOPBACK}:{port}"))
-
     def assert_answers(self, client: Any, model: str, inputs: Tensors, expected: Tensors) -> None:
         for binary in (False, True):
-            wanted = [triton.InferRequestedOutput(name, binary) for name in expected]
-            result = client.infer(model, inputs_of(inputs, binary), outputs=wanted)
+            result = client.infer(
+                model, inputs_of(inputs, binary), outputs=wanted(expected, binary)
+            )
             for name, array in expected.items():
                 self.assertEqual("data" not in result.get_output(name), binary)
                 np.testing.assert_array_equal(result.as_numpy(name), array, name, strict=True)
@@ -111,3 +110,73 @@ class Tritonclient(Case):
             )
         with self.assertRaisesRegex(InferenceServerException, "400.*sequence_id"):
             client.infer("double", inputs, sequence_id=1)
+
+    def test_a_callers_own_parameters_are_ignored_whatever_their_names(self) -> None:
+        own = {"device": "phone", "threads": 3, "mem_limit": 1, "classification": "secret"}
+        x = np.ones(1, np.float32)
+        result = self.client().infer("double", inputs_of({"x": x}, True), parameters=own)
+        self.assertEqual(result.as_numpy("y"), 2)
+        server, body = self.serve(), json.loads(request("x", "FP32", [1], [1]))
+        body["parameters"] = {"sequence_id": 0, "timeout": None, "priority": 1}
+        body["inputs"][0]["parameters"] = own
+        body["outputs"] = [{"name": "y", "parameters": own | {"classification": 0}}]
+        self.assertEqual(server.infer("double", json.dumps(body)).json["outputs"][0]["data"], [2])
+        for path in ("index", "models/double/unload"):
+            reply = server.ask("POST", f"/v2/repository/{path}", json.dumps({"parameters": own}))
+            self.assertEqual(reply.status, 200)
+
+    def test_only_the_outputs_that_are_named_are_computed(self) -> None:
+        onnx.save(networks.count_and_double(), self.models / "both.onnx")
+        client, x = self.client("--workers", 1), np.ones(1, np.float32)
+        endless: Tensors = {"n": np.array(FOREVER), "x": x}
+        with self.assertRaisesRegex(InferenceServerException, "504"):
+            client.infer(
+                "both", inputs_of(endless, True), outputs=wanted("y", True), timeout=50_000
+            )
+        self.assert_answers(client, "both", endless, {"twice": 2 * x})
+        expected: Tensors = {"twice": 2 * x, "y": np.array(3, np.float32)}
+        self.assert_answers(client, "both", endless | {"n": np.array(3)}, expected)
+
+
+class RawRequests(Case):
+    def setUp(self) -> None:
+        super().setUp()
+        shapes: dict[str, Any] = {"batch": ["b", "n", 2], "cube": ["b", "h", "w"], "pair": [2]}
+        for name, shape in shapes.items():
+            declared = onnx.helper.make_tensor_type_proto(networks.FLOAT, shape)
+            onnx.save(networks.identity(declared), self.models / f"{name}.onnx")
+        onnx.save(networks.words(), self.models / "words.onnx")
+        self.server = self.serve()
+
+    def post(self, model: str, body: bytes, **headers: str) -> Reply:
+        return self.server.infer(model, body, {JSON_LENGTH: "0", **headers})
+
+    def output(self, reply: Reply) -> Any:
+        self.assertEqual(reply.status, 200, reply.body)
+        parse = triton.InferenceServerClient.parse_response_body
+        return parse(reply.body, header_length=reply.headers[JSON_LENGTH]).as_numpy("y").tolist()
+
+    def test_the_body_is_the_only_input_and_its_length_gives_the_shape(self) -> None:
+        x = np.arange(6000, dtype=np.float32)
+        self.assertEqual(self.output(self.post("double", x.tobytes())), (2 * x).tolist())
+        self.assertEqual(self.output(self.post("double", b"")), [])
+        self.assertEqual(self.output(self.post("batch", x[:4].tobytes())), [[[0, 1], [2, 3]]])
+        packed = self.post("pair", gzip.compress(x[:2].tobytes()), **{"Content-Encoding": "gzip"})
+        self.assertEqual(self.output(packed), [0, 1])
+        self.assertEqual(self.output(self.post("words", b"\1\0\0\0a")), [b"\1\0\0\0a"])
+
+    def test_a_body_whose_shape_cannot_be_told_is_refused(self) -> None:
+        for model, length, reason in [
+            ("double", 5, "no whole number of f32"),
+            ("pair", 12, "cannot have 3 elements"),
+            ("batch", 12, "cannot have 3 elements"),
+            ("cube", 16, "its shape must be given"),
+            ("echo", 4, "just one tensor"),
+        ]:
+            self.assert_refused(self.post(model, bytes(length)), 400, reason)
+
+    def test_the_header_does_not_hide_the_json_of_other_requests(self) -> None:
+        body, path = json.dumps({"parameters": {"mem_limit": 1}}), "/v2/repository/models/pair/load"
+        self.assert_refused(
+            self.server.ask("POST", path, body, {JSON_LENGTH: "0"}), 403, "mem_limit"
+        )

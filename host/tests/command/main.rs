@@ -11,3 +11,4 @@ mod precision;
 mod run;
 mod support;
 mod test;
+mod text;

@@ -12,7 +12,7 @@ use pumice::{DType, Tensor, files};
 use pumice_core::onnx::{Dim, Graph, Model, Node, write::write_model};
 use serde_json::Value;
 
-/// An empty folder for the calling test, but for links to `demo` and `samples`.
+/// An empty folder for the calling test, but for links to `cases`, `demo` and `samples`.
 pub struct Desk(PathBuf);
 
 /// What a command printed.
@@ -27,7 +27,7 @@ impl Desk {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("command").join(test);
         let _ = fs::remove_dir_all(&folder);
         fs::create_dir_all(&folder).unwrap();
-        for name in ["demo", "samples"] {
+        for name in ["cases", "demo", "samples"] {
             let original = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests").join(name);
             symlink(original, folder.join(name)).unwrap();
         }

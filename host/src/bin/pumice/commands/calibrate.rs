@@ -79,7 +79,7 @@ pub fn main(flags: &Flags) -> Result<()> {
     let (signature, limits) = (session.signature(), session.runtime().limits());
     while let Some(findings) = calibrator.start_pass() {
         for (done, path) in (1..).zip(&samples) {
-            let inputs = InputFlags::of_file(path).gather(signature, &limits)?;
+            let inputs = InputFlags::of_file(path).gather(&signature.inputs, &limits)?;
             let names = signature.inputs.iter().map(|spec| &spec.name);
             calibrator.observe(names.zip(&inputs)).map_err(|error| error.at(path.display()))?;
             output::show_progress(&format!("samples for {findings}"), done, samples.len());

@@ -1,12 +1,13 @@
 //! `pumice compare`.
 
 use clap::Args;
-use pumice::{DeviceChoice, Model, Result, Session, Tensor};
+use pumice::{DeviceChoice, Model, Outputs, Result, Session, Strings, Tensor};
 use serde_json::{Value, json};
 
 use crate::{
     flags::{Workload, setup},
     output::{self, OutputFormat},
+    protocol::parts::Parts,
 };
 
 #[derive(Args)]
@@ -25,10 +26,11 @@ struct Difference {
     tensor: String,
     /// The operator and the node's quoted name; empty for an output of the model.
     origin: String,
-    /// The length of the error over that of the tensor. Infinite if the shapes differ.
+    /// The length of the error over that of the tensor. Of strings, the share that differ.
+    /// Infinite if the shapes differ.
     relative: f64,
-    /// The reference's largest magnitude.
-    largest: f64,
+    /// The reference's largest magnitude, if it is of numbers.
+    largest: Option<f64>,
     /// The elements that are finite only in the reference.
     overflows: usize,
 }
@@ -45,17 +47,29 @@ pub fn main(flags: &Flags) -> Result<()> {
     let on_cpu = options.device(DeviceChoice::Cpu).device_id(0).cpu_fallback(true);
     let plain = on_cpu.full_precision();
     let signature = session.signature();
-    let inputs = inputs.gather(signature, &session.runtime().limits())?;
+    let inputs = inputs.gather(&signature.inputs, &session.runtime().limits())?;
     let run =
         |session: &Session| session.run(signature.inputs.iter().map(|p| &p.name).zip(&inputs));
     let (found, expected) = (run(&session)?, run(&Session::new(model, &plain)?)?);
 
     // The outputs of a compiled file are judged as its own weights and kernels give them.
     let own = compiled.as_ref().map(run).transpose()?;
-    let own: Vec<_> = own.iter().flat_map(|outputs| outputs.iter()).collect();
-    let pairs = own.iter().copied().chain(found.iter().skip(own.len())).zip(expected.iter());
-    let mut outputs: Vec<_> =
-        pairs.map(|((name, found), (_, expected))| Difference::of(name, found, expected)).collect();
+    let own = own.map(Outputs::into_tensors).unwrap_or_default();
+    let mut outputs = Vec::new();
+    for part in Parts::outputs(&signature.outputs)?.iter() {
+        let found = part.unpack(|at| Ok(own.get(at).unwrap_or(&found[at]).clone()))?;
+        let expected = part.unpack(|at| Ok(expected[at].clone()))?;
+        // If only one side has an optional, its flag shows the difference.
+        outputs.extend(match found.zip(expected) {
+            Some((pumice::Value::Tensor(found), pumice::Value::Tensor(expected))) => {
+                Some(Difference::of(part.name(), &found, &expected))
+            }
+            Some((pumice::Value::Strings(found), pumice::Value::Strings(expected))) => {
+                Some(Difference::of_strings(part.name(), &found, &expected))
+            }
+            _ => None,
+        });
+    }
     let mut steps = outputs.split_off(outputs.len() - layers.len());
     steps.iter_mut().zip(layers).for_each(|(step, layer)| step.origin = layer.origin.to_string());
     let first = steps.iter().find(|step| step.overflows > 0 || step.relative > flags.tolerance);
@@ -105,7 +119,17 @@ impl Difference {
             true => (error / length).sqrt(),
             false => f64::INFINITY,
         };
+        let largest = Some(largest);
         Self { tensor: tensor.into(), origin: String::new(), relative, largest, overflows }
+    }
+
+    fn of_strings(tensor: &str, found: &Strings, expected: &Strings) -> Self {
+        let different = found.iter().zip(expected.iter()).filter(|(a, b)| a != b).count();
+        let relative = match found.shape() == expected.shape() {
+            true => different as f64 / expected.shape().count().max(1) as f64,
+            false => f64::INFINITY,
+        };
+        Self { tensor: tensor.into(), origin: String::new(), relative, largest: None, overflows: 0 }
     }
 
     fn remedy(&self) -> Option<String> {
@@ -118,8 +142,13 @@ impl Difference {
     fn row(&self) -> [String; 4] {
         let Self { tensor, origin, relative, largest, overflows } = self;
         let name = if origin.is_empty() { tensor } else { origin };
-        let note = if *overflows > 0 { format!("{overflows} not finite") } else { String::new() };
-        [name.clone(), format!("{largest:.3e}"), format!("{:.3}%", 100.0 * relative), note]
+        let note = match (largest, overflows) {
+            (None, _) => "of the strings".into(),
+            (_, 0) => String::new(),
+            _ => format!("{overflows} not finite"),
+        };
+        let largest = largest.map_or("-".into(), |largest| format!("{largest:.3e}"));
+        [name.clone(), largest, format!("{:.3}%", 100.0 * relative), note]
     }
 
     fn to_json(&self) -> Value {

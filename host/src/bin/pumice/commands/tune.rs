@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Instant};
 
 use clap::Args;
 use pumice::{
-    Input, Model, Result, Runtime, Signature,
+    Input, Model, Result, Runtime,
     tuning::{Results, Tuned},
 };
 use serde_json::{Value, json};
@@ -36,9 +36,7 @@ pub fn main(flags: &Flags) -> Result<()> {
     // A session would go on without a file that is damaged.
     Results::open(&flags.output)?;
     let model = Model::open_with(model, &options)?;
-    let signature =
-        Signature { inputs: model.inputs_under(&options)?, ..model.signature().clone() };
-    let inputs = inputs.gather(&signature, &options.limits_in_force())?;
+    let inputs = inputs.gather(&model.inputs_under(&options)?, &options.limits_in_force())?;
     let inputs = inputs.iter().map(Input::view).collect::<Result<Vec<_>>>()?;
 
     let runtime = Runtime::new(&options.tune(true).tuning_results_path(&flags.output))?;

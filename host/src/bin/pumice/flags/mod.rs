@@ -1,6 +1,6 @@
 //! Groups of flags that several subcommands take, and what is made from them.
 //!
-//! Depends on `output` and `toolchain`.
+//! Depends on `output`, `protocol` and `toolchain`.
 
 pub mod inputs;
 pub mod setup;

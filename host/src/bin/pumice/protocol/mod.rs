@@ -6,9 +6,14 @@
 pub mod allowed;
 mod bounded;
 pub mod commands;
+pub mod datatypes;
+pub mod metadata;
 mod numbers;
+pub mod parameters;
+pub mod parts;
 mod payload;
 mod socket;
+pub mod strings;
 pub mod tensors;
 pub mod tls;
 pub mod token;

@@ -1,114 +1,20 @@
-//! Tensors and their metadata in the protocol's JSON, with their data there or after it.
+//! Tensors in the protocol's JSON, with their data there or after it.
 
-use std::collections::BTreeMap;
-
-use pumice::{DType, Dimension, Result, Shape, Tensor, TensorSpec};
+use pumice::{DType, ElementType, Result, Shape, Strings, Tensor, Value};
 use pumice_core::{
     bail, ensure, error,
-    model::Role,
     tensor::{Bytes, MAX_RANK, zeroed_bytes},
 };
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{json, value::RawValue};
 
 use super::{
-    at_most,
+    at_most, datatypes,
     numbers::{self, Elements},
+    parameters::Parameters,
+    parts::Part,
+    strings::{self, SPAN_SIZE, Texts},
 };
-
-/// The protocol's names, then Triton's for bf16, then our own for what neither has.
-const DATATYPES: &[(&str, DType)] = &[
-    ("BOOL", DType::Bool),
-    ("UINT8", DType::U8),
-    ("UINT16", DType::U16),
-    ("UINT32", DType::U32),
-    ("UINT64", DType::U64),
-    ("INT8", DType::I8),
-    ("INT16", DType::I16),
-    ("INT32", DType::I32),
-    ("INT64", DType::I64),
-    ("FP16", DType::F16),
-    ("FP32", DType::F32),
-    ("FP64", DType::F64),
-    ("BF16", DType::BF16),
-    ("FP8E4M3FN", DType::F8E4M3),
-    ("FP8E4M3FNUZ", DType::F8E4M3Uz),
-    ("FP8E5M2", DType::F8E5M2),
-    ("FP8E5M2FNUZ", DType::F8E5M2Uz),
-    ("FP8E8M0", DType::F8E8M0),
-    ("FP4E2M1", DType::F4E2M1),
-    ("INT4", DType::I4),
-    ("INT2", DType::I2),
-    ("UINT4", DType::U4),
-    ("UINT2", DType::U2),
-];
-
-fn datatype(dtype: DType) -> &'static str {
-    DATATYPES.iter().find(|(_, known)| *known == dtype).map_or("INVALID", |(name, _)| name)
-}
-
-fn dtype(datatype: &str) -> Result<DType> {
-    let known = DATATYPES.iter().find(|(name, _)| *name == datatype).map(|&(_, dtype)| dtype);
-    known.ok_or_else(|| error!(BadInput, "no model takes `{datatype:.40}`"))
-}
-
-/// A model's input or output.
-#[derive(Serialize, Deserialize)]
-pub struct Metadata {
-    pub name: String,
-    pub datatype: String,
-    /// An open size is -1.
-    pub shape: Vec<i64>,
-    /// The protocol cannot say this, so `shape` is then `[-1]`.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    any_rank: bool,
-}
-
-impl Metadata {
-    pub fn of(spec: &TensorSpec) -> Self {
-        let size = |dim: &Dimension| dim.size().map_or(-1, |size| size as i64);
-        Self {
-            name: spec.name.clone(),
-            datatype: datatype(spec.dtype).into(),
-            shape: spec.dims.as_ref().map_or(vec![-1], |axes| axes.iter().map(size).collect()),
-            any_rank: spec.dims.is_none(),
-        }
-    }
-
-    pub fn into_spec(self) -> Result<TensorSpec> {
-        let dim = |&size: &i64| usize::try_from(size).map_or(Dimension::Open, Dimension::Fixed);
-        let dims = (!self.any_rank).then(|| self.shape.iter().map(dim).collect());
-        let dtype = dtype(&self.datatype)?;
-        Ok(TensorSpec { name: self.name, dtype, dims, role: Role::Elements })
-    }
-}
-
-/// The `parameters` of a request or of one of its tensors.
-#[derive(Default, Deserialize)]
-pub struct Parameters<'a>(#[serde(borrow)] Option<BTreeMap<String, &'a RawValue>>);
-
-impl<'a> Parameters<'a> {
-    pub fn get<T: Deserialize<'a>>(&self, key: &str) -> Result<Option<T>> {
-        let value = self.0.as_ref().and_then(|all| all.get(key));
-        let parsed = value.map(|value| serde_json::from_str(value.get())).transpose();
-        parsed.map_err(|why| error!(BadInput, "parameter `{key}`: {why}"))
-    }
-
-    pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().flat_map(BTreeMap::keys).map(String::as_str)
-    }
-
-    /// Refuses what would change the answer. Any other unknown key is a note for some proxy.
-    pub fn check(&self) -> Result<()> {
-        for key in self.keys() {
-            let extensions = ["classification", "sequence_id", "shared_memory_region"];
-            ensure!(!extensions.contains(&key), BadInput, "parameter `{key}` is unsupported");
-            let is_option = pumice::Options::keys().any(|option| option == key);
-            ensure!(!is_option, BadInput, "option `{key}` cannot be set by a request");
-        }
-        Ok(())
-    }
-}
 
 /// A tensor as it arrives.
 #[derive(Deserialize)]
@@ -121,30 +27,80 @@ pub struct Received<'a> {
     parameters: Parameters<'a>,
     #[serde(borrow)]
     data: Option<&'a RawValue>,
+    /// Whether it is all the binary data, in which a string has no length before it.
+    #[serde(skip)]
+    is_raw: bool,
 }
 
 impl Received<'_> {
-    /// The bytes that it claims to take in memory, or all that there are if that overflows.
+    /// The `input` of a raw binary request, whose body of this `length` is nothing but its elements.
+    pub fn raw(input: &Part, length: usize) -> Result<Self> {
+        let (name, element) = (input.name(), input.element);
+        let count = match element {
+            ElementType::String => 1,
+            ElementType::Number(dtype) if length.is_multiple_of(dtype.size()) => {
+                length / dtype.size()
+            }
+            _ => bail!(BadInput, "{length} bytes are no whole number of {element} for `{name}`"),
+        };
+        Ok(Self {
+            name: name.into(),
+            datatype: datatypes::name_of(element).into(),
+            shape: input.shape_for(count)?.to_vec(),
+            parameters: Parameters::default(),
+            data: None,
+            is_raw: true,
+        })
+    }
+
+    /// The bytes that it claims to take in memory beside any text, or all that there are if that
+    /// overflows.
     pub fn claimed_bytes(&self) -> Result<usize> {
-        let size = dtype(&self.datatype)?.size();
+        let size = match datatypes::parse(&self.datatype)? {
+            ElementType::Number(dtype) => dtype.size(),
+            ElementType::String => SPAN_SIZE,
+        };
         Ok(self.shape.iter().fold(size, |bytes, &size| bytes.saturating_mul(size)))
     }
 
-    /// Whether its elements are in the JSON, and so need memory of their own.
-    pub fn is_inline(&self) -> bool {
-        self.data.is_some()
+    /// The most memory that decoding it takes. Numbers in the `tail` stay where they are.
+    pub fn copied_bytes(&self, tail: &Bytes) -> Result<usize> {
+        let text = match (datatypes::parse(&self.datatype)?, self.data) {
+            (ElementType::Number(_), None) => return Ok(0),
+            (ElementType::Number(_), Some(_)) => 0,
+            (ElementType::String, Some(data)) => data.get().len(),
+            (ElementType::String, None) => self.binary_size(tail)?.unwrap_or(0).min(tail.len()),
+        };
+        Ok(self.claimed_bytes()?.saturating_add(text))
     }
 
     /// The tensor, with any binary data taken from the front of `tail`.
-    pub fn decode(&self, tail: &mut Bytes) -> Result<Tensor> {
-        self.parameters.check()?;
-        let (dtype, shape) = (dtype(&self.datatype)?, Shape::new(&self.shape)?);
-        let bytes = match (self.data, self.parameters.get("binary_data_size")?) {
-            (Some(data), None) => parse(data.get(), dtype, &shape)?,
-            (None, Some(length)) => take(tail, length, dtype)?,
+    pub fn decode(&self, tail: &mut Bytes) -> Result<Value> {
+        self.parameters.refuse("shared_memory_region")?;
+        let (element, shape) = (datatypes::parse(&self.datatype)?, Shape::new(&self.shape)?);
+        let numbers = |dtype, bytes| Tensor::from_bytes(dtype, &shape, bytes).map(Value::Tensor);
+        match (element, self.data, self.binary_size(tail)?) {
+            (ElementType::Number(dtype), Some(data), None) => {
+                numbers(dtype, parse(data.get(), dtype, &shape)?)
+            }
+            (ElementType::Number(dtype), None, Some(length)) => {
+                numbers(dtype, check_spare_bits(take(tail, length)?, dtype)?)
+            }
+            (ElementType::String, Some(data), None) => {
+                strings::from_json(data.get(), &shape).map(Value::Strings)
+            }
+            (ElementType::String, None, Some(length)) if self.is_raw => {
+                Strings::new(&shape, [&*take(tail, length)?]).map(Value::Strings)
+            }
+            (ElementType::String, None, Some(length)) => {
+                strings::from_binary(&take(tail, length)?, &shape).map(Value::Strings)
+            }
             _ => bail!(BadInput, "it needs either `data` or the parameter `binary_data_size`"),
-        };
-        Tensor::from_bytes(dtype, &shape, bytes)
+        }
+    }
+
+    fn binary_size(&self, tail: &Bytes) -> Result<Option<usize>> {
+        if self.is_raw { Ok(Some(tail.len())) } else { self.parameters.get("binary_data_size") }
     }
 }
 
@@ -161,17 +117,21 @@ fn parse(json: &str, dtype: DType, shape: &Shape) -> Result<Bytes> {
     Ok(Bytes::new(bytes))
 }
 
-fn take(tail: &mut Bytes, length: usize, dtype: DType) -> Result<Bytes> {
+fn take(tail: &mut Bytes, length: usize) -> Result<Bytes> {
     let left = tail.len();
     let Some((bytes, rest)) = tail.slice(0..length).zip(tail.slice(length..left)) else {
         bail!(BadInput, "it claims {length} bytes of binary data, but the body has {left} left")
     };
-    // Kernels rely on the spare bits of elements that are narrower than their byte.
+    *tail = rest;
+    Ok(bytes)
+}
+
+/// Kernels rely on the spare bits of elements that are narrower than their byte.
+fn check_spare_bits(bytes: Bytes, dtype: DType) -> Result<Bytes> {
     if dtype == DType::Bool || dtype.bits() < 8 {
         let is_valid = |&byte: &u8| dtype.encode(dtype.decode(byte.into())) as u8 == byte;
         ensure!(bytes.iter().all(is_valid), BadInput, "a byte of its data is no {dtype}");
     }
-    *tail = rest;
     Ok(bytes)
 }
 
@@ -182,23 +142,50 @@ pub struct Sent<'a> {
     datatype: &'static str,
     shape: Vec<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    parameters: Option<Value>,
+    parameters: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    data: Option<Elements>,
+    data: Option<Data>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Data {
+    Numbers(Elements),
+    Strings(Texts),
 }
 
 impl<'a> Sent<'a> {
     /// With its elements in the JSON, or else in binary at the end of `tail`.
-    pub fn new(name: &'a str, tensor: &Tensor, tail: Option<&mut Vec<Bytes>>) -> Result<Self> {
-        let tensor = tensor.to_dense()?;
-        let (datatype, shape) = (datatype(tensor.dtype()), tensor.shape().to_vec());
-        let (parameters, data) = match tail {
-            Some(tail) => {
-                tail.push(tensor.bytes().clone());
-                (Some(json!({ "binary_data_size": tensor.bytes().len() })), None)
+    pub fn new(name: &'a str, tensor: &Value, tail: Option<&mut Vec<Bytes>>) -> Result<Self> {
+        let (element, shape, data) = match tensor {
+            Value::Tensor(it) => (
+                ElementType::Number(it.dtype()),
+                it.shape(),
+                Data::Numbers(Elements(it.to_dense()?)),
+            ),
+            Value::Strings(it) => {
+                (ElementType::String, it.shape(), Data::Strings(Texts(it.clone())))
             }
-            None => (None, Some(Elements(tensor))),
+            _ => bail!(BadInput, "`{name}` is no tensor"),
         };
-        Ok(Self { name, datatype, shape, parameters, data })
+        let (datatype, shape) = (datatypes::name_of(element), shape.to_vec());
+        let Some(tail) = tail else {
+            return Ok(Self { name, datatype, shape, parameters: None, data: Some(data) });
+        };
+        let bytes = tail.push_mut(match data {
+            Data::Numbers(Elements(tensor)) => tensor.bytes().clone(),
+            Data::Strings(Texts(strings)) => strings::to_binary(&strings)?,
+        });
+        let parameters = Some(json!({ "binary_data_size": bytes.len() }));
+        Ok(Self { name, datatype, shape, parameters, data: None })
+    }
+}
+
+/// The bytes that [`Sent::new`] adds to a tail for this `tensor`.
+pub fn binary_size(tensor: &Value) -> usize {
+    match tensor {
+        Value::Tensor(numbers) => numbers.layout().dense_bytes(),
+        Value::Strings(strings) => strings::binary_size(strings),
+        _ => 0,
     }
 }

@@ -77,13 +77,13 @@ async fn run(
     let options = subcommand.check(&request)?;
 
     let (mut tail, mut uploaded_bytes) = (Vec::new(), 0);
-    let signature;
+    let parts;
     if let Some((path, inputs)) = model {
         let model = ModelArgument::new(path);
-        signature = model.signature(client, &options).await?;
-        let tensors = inputs.gather(&signature, &options.limits_in_force())?;
-        for (spec, tensor) in signature.inputs.iter().zip(tensors) {
-            request.inputs.push(Sent::new(&spec.name, &tensor, Some(&mut tail))?);
+        parts = model.inputs(client, &options).await?;
+        for (part, value) in parts.iter().zip(inputs.values(&parts, &options.limits_in_force())?) {
+            let sent = value.map(|value| Sent::new(part.name(), &value, Some(&mut tail)));
+            request.inputs.extend(sent.transpose()?);
         }
         let (source, sent) = model.deliver(client).await?;
         (request.model, uploaded_bytes) = (Some(source), sent);
@@ -91,7 +91,7 @@ async fn run(
     for (flag, path) in &reads {
         let bytes = protocol::read_small_file(path)?;
         let contents = Tensor::from_bytes(DType::U8, &[bytes.len()], Bytes::new(bytes))?;
-        request.reads.push(Sent::new(flag, &contents, Some(&mut tail))?);
+        request.reads.push(Sent::new(flag, &pumice::Value::Tensor(contents), Some(&mut tail))?);
     }
 
     let json = json!(request).to_string();

@@ -4,7 +4,7 @@ use std::{collections::HashSet, path::Path, time::Instant};
 
 use hyper::Method;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use pumice::{Limits, Model, Options, Result, Signature, files};
+use pumice::{Limits, Model, Options, Result, files};
 use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -15,7 +15,8 @@ use crate::{
     protocol::{
         self, Payload,
         commands::{self, ModelSource, Upload},
-        tensors::Metadata,
+        metadata::Metadata,
+        parts::Parts,
     },
 };
 
@@ -38,8 +39,7 @@ impl<'a> ModelArgument<'a> {
         }
     }
 
-    /// A signature with the model's inputs.
-    pub async fn signature(&self, client: &Client, options: &Options) -> Result<Signature> {
+    pub async fn inputs(&self, client: &Client, options: &Options) -> Result<Parts> {
         #[derive(Deserialize)]
         struct Described {
             inputs: Vec<Metadata>,
@@ -50,10 +50,10 @@ impl<'a> ModelArgument<'a> {
             Self::Served(name) => {
                 let path = format!("/v2/models/{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
                 let Described { inputs } = client.ask(Method::GET, &path, Payload::of([])).await?;
-                inputs.into_iter().map(Metadata::into_spec).collect::<Result<_>>()?
+                inputs.into_iter().map(Metadata::into_specs).collect::<Result<Vec<_>>>()?.concat()
             }
         };
-        Ok(Signature { inputs, outputs: Vec::new() })
+        Parts::inputs(&inputs)
     }
 
     /// Sends the files that the server lacks. Gives its name for the model, and the bytes sent.

@@ -18,7 +18,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Flags {
-    /// Serve DIR/NAME.onnx and DIR/NAME.pumice as NAME
+    /// Serve DIR/NAME.onnx, DIR/NAME.pumice and Triton's DIR/NAME/1/model.onnx as NAME
     #[arg(long, value_name = "DIR")]
     pub(super) models: PathBuf,
     /// Any address but loopback needs a token. Port 0 takes a free one

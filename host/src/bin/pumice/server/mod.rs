@@ -19,6 +19,7 @@ mod routes;
 mod state;
 mod supervisor;
 mod uploads;
+mod versions;
 
 use std::{mem, sync::Arc};
 

@@ -5,14 +5,21 @@ use std::{collections::BTreeMap, path::Path};
 use hyper::StatusCode;
 use pumice::{OptionOwner, Options, Result, files};
 use pumice_core::{ensure, error};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::Value;
 
-use super::reply::Refusal;
-use crate::protocol::tensors::Parameters;
+use super::{reply::Refusal, versions::VersionPolicy};
+use crate::protocol::parameters::Parameters;
 
 /// Keys and their values. Of those for one key, the last holds.
 pub type Settings = Vec<(String, String)>;
+
+/// What a load request asks for, over the model's files.
+#[derive(Default)]
+pub struct Requested {
+    pub options: Options,
+    pub policy: Option<VersionPolicy>,
+}
 
 /// What may be set of a model's configuration in Triton's form.
 #[derive(Deserialize)]
@@ -20,6 +27,14 @@ pub type Settings = Vec<(String, String)>;
 struct ConfigJson {
     #[serde(default)]
     parameters: BTreeMap<String, ParameterJson>,
+    version_policy: Option<VersionPolicy>,
+    /// Triton's clients give these, which can ask for nothing here.
+    #[serde(rename = "name")]
+    _name: Option<IgnoredAny>,
+    #[serde(rename = "backend")]
+    _backend: Option<IgnoredAny>,
+    #[serde(rename = "platform")]
+    _platform: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -27,20 +42,19 @@ pub struct ParameterJson {
     pub string_value: String,
 }
 
-/// The lines `KEY=VALUE` of `NAME.options`, if the `model` has that. Its paths start from its folder.
-pub fn beside(model: &Path) -> Result<Settings> {
-    let path = model.with_extension("options");
+/// The lines `KEY=VALUE` of the file at `path`, if there is one. Its paths start from its folder.
+pub fn read(path: &Path) -> Result<Settings> {
     if path.symlink_metadata().is_err() {
         return Ok(Vec::new());
     }
     ensure!(path.is_file(), Io, "{} is no file", path.display());
-    let text = files::read_text(&path)?;
+    let text = files::read_text(path)?;
     let setting = |line: &str| {
         let (key, value) =
             line.split_once('=').ok_or_else(|| error!(BadOption, "expected KEY=VALUE"))?;
         let (key, value) = (key.trim(), value.trim());
         Options::new().set(key, value)?;
-        Ok(match model.parent().filter(|_| !value.is_empty()) {
+        Ok(match path.parent().filter(|_| !value.is_empty()) {
             Some(folder) if Options::key(key)?.is_path() => {
                 (key.into(), folder.join(value).display().to_string())
             }
@@ -56,15 +70,16 @@ pub fn beside(model: &Path) -> Result<Settings> {
         .collect()
 }
 
-/// Those in the `parameters` of a load request: by their keys, or in Triton's `config`.
+/// What the `parameters` of a load request ask for: by their keys, or in Triton's `config`.
 ///
 /// A caller gets the say that a compiled file has, and so none in paths, addresses or limits.
-pub fn requested(parameters: &Parameters) -> Result<Settings, Refusal> {
-    let mut settings = Settings::new();
+pub fn requested(parameters: &Parameters) -> Result<Requested, Refusal> {
+    let (mut settings, mut policy) = (Settings::new(), None);
     if let Some(config) = parameters.get::<String>("config")? {
-        let ConfigJson { parameters } = serde_json::from_str(&config)
+        let ConfigJson { parameters, version_policy, .. } = serde_json::from_str(&config)
             .map_err(|why| error!(BadInput, "parameter `config`: {why}"))?;
         settings.extend(parameters.into_iter().map(|(key, value)| (key, value.string_value)));
+        policy = version_policy;
     }
     for key in parameters.keys().filter(|&key| key != "config") {
         if key.starts_with("file:") {
@@ -82,7 +97,7 @@ pub fn requested(parameters: &Parameters) -> Result<Settings, Refusal> {
             return Err(Refusal::new(StatusCode::FORBIDDEN, why));
         }
     }
-    Ok(settings)
+    Ok(Requested { options: options_of(&settings)?, policy })
 }
 
 pub fn options_of(settings: &Settings) -> Result<Options> {

@@ -12,7 +12,7 @@ use hyper::{
     body::{Body, Incoming},
     header::CONTENT_ENCODING,
 };
-use pumice::Tensor;
+use pumice::Value;
 use pumice_core::tensor::Bytes;
 use serde::Deserialize;
 use tokio::time::{self, Instant};
@@ -23,7 +23,7 @@ use super::{
     reply::{Refusal, check_size},
     state::Server,
 };
-use crate::protocol::{self, JSON_LENGTH, tensors::Received};
+use crate::protocol::{self, JSON_LENGTH, datatypes, tensors::Received};
 
 /// How much is set aside on the word of a header alone.
 const MOST_TRUSTED: usize = 4 << 20;
@@ -189,7 +189,22 @@ pub struct BinaryData {
 impl RequestBody {
     /// Whether opening and parsing it takes no time or memory to speak of, and never waits.
     pub fn is_light(&self) -> bool {
-        self.encoding.is_none() && self.json_length.unwrap_or(self.bytes.len()) <= SHORT_JSON
+        // Numbers in binary stay where they are, but strings are copied. A raw body may be either.
+        let json = self.json_length.filter(|length| (1..=SHORT_JSON).contains(length));
+        let json = json.and_then(|length| self.bytes.get(..length));
+        let has_only_numbers = || json.is_some_and(|json| !datatypes::may_name_strings(json));
+        self.encoding.is_none() && (self.bytes.len() <= SHORT_JSON || has_only_numbers())
+    }
+
+    /// Whether it is Triton's raw binary request, which has no JSON.
+    pub fn is_raw(&self) -> bool {
+        self.json_length == Some(0)
+    }
+
+    /// As [`Self::open`], for a request that has no binary data whatever its headers say.
+    pub fn open_json(self, limits: &ServerLimits) -> Result<(Bytes, Reservation), Refusal> {
+        let (json, tail) = Self { json_length: None, ..self }.open(limits)?;
+        Ok((json, tail.reservation))
     }
 
     /// Decompresses it, and parts its JSON from what follows.
@@ -211,22 +226,31 @@ impl RequestBody {
 }
 
 impl BinaryData {
+    pub fn length(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// The `tensors` by name, which must use up the binary data.
     pub fn decode<'a>(
         &mut self,
         tensors: impl IntoIterator<Item = &'a Received<'a>>,
         limits: &ServerLimits,
-    ) -> Result<Vec<(String, Tensor)>, Refusal> {
+    ) -> Result<Vec<(String, Value)>, Refusal> {
         let mut decoded = Vec::new();
         for tensor in tensors {
             let place = format!("input `{:.200}`", tensor.name);
             let bytes = tensor.claimed_bytes().map_err(|error| error.at(&place))?;
             check_size(&place, bytes, limits.max_tensor, "--max-tensor")?;
-            if tensor.is_inline() && !self.is_light {
-                self.reservation.buffer(bytes)?;
+            if !self.is_light {
+                let copied = tensor.copied_bytes(&self.bytes).map_err(|error| error.at(&place))?;
+                self.reservation.buffer(copied)?;
             }
             let value = tensor.decode(&mut self.bytes);
-            let value = value.map_err(|error| Refusal::bad_request(error.at(place)))?;
+            let value = value.map_err(|error| Refusal::bad_request(error.at(&place)))?;
+            if let Value::Strings(strings) = &value {
+                let bytes = strings.iter().map(<[u8]>::len).fold(bytes, usize::saturating_add);
+                check_size(&place, bytes, limits.max_tensor, "--max-tensor")?;
+            }
             decoded.push((tensor.name.clone(), value));
         }
         match self.bytes.len() {
@@ -244,11 +268,26 @@ pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Refusal> {
 
 /// Refuses an inference's JSON if it has more tensors and parameters than any model could want.
 pub fn check_keys(json: &[u8]) -> Result<(), Refusal> {
-    if json.iter().filter(|&&byte| byte == b':').count() > MAX_KEYS {
+    // Counting every colon is much faster, and mostly enough.
+    if json.iter().filter(|&&byte| byte == b':').count() > MAX_KEYS && count_keys(json) > MAX_KEYS {
         let message = format!("the request's JSON has more than {MAX_KEYS} keys");
         return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message));
     }
     Ok(())
+}
+
+/// The colons that are outside strings.
+fn count_keys(json: &[u8]) -> usize {
+    let (mut bytes, mut in_string, mut keys) = (json.iter(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' if in_string => _ = bytes.next(),
+            b':' if !in_string => keys += 1,
+            _ => {}
+        }
+    }
+    keys
 }
 
 pub fn malformed(cause: serde_json::Error) -> Refusal {

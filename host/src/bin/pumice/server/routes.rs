@@ -19,7 +19,7 @@ use super::{
     endpoints::{infer, jobs, models, status, uploads},
     metrics,
     reply::{self, Answer, Refusal, Reply},
-    repository::VERSION,
+    repository::ModelName,
     request::Request,
     state::Server,
 };
@@ -34,10 +34,10 @@ enum Route<'a> {
     Index,
     Load(&'a str),
     Unload(&'a str),
-    Metadata(&'a str),
-    Config(&'a str),
-    ModelReady(&'a str),
-    Infer(&'a str),
+    Metadata(ModelName<'a>),
+    Config(ModelName<'a>),
+    ModelReady(ModelName<'a>),
+    Infer(ModelName<'a>),
     MissingUploads,
     Upload(&'a str),
     Command(&'static Subcommand),
@@ -56,14 +56,21 @@ impl<'a> Route<'a> {
             ["v2", "repository", "models", name, "unload"] => {
                 (Self::Unload(name), "POST", "unload")
             }
-            ["v2", "models", name, "versions", VERSION, ref rest @ ..]
-            | ["v2", "models", name, ref rest @ ..] => match rest {
-                [] => (Self::Metadata(name), "GET", "metadata"),
-                ["config"] => (Self::Config(name), "GET", "metadata"),
-                ["ready"] => (Self::ModelReady(name), "GET", "health"),
-                ["infer"] => (Self::Infer(name), "POST", "infer"),
-                _ => return None,
-            },
+            ["v2", "models", name, ref rest @ ..] => {
+                let (model, rest) = match rest {
+                    ["versions", version, rest @ ..] => {
+                        (ModelName { name, version: Some(version) }, rest)
+                    }
+                    _ => (ModelName { name, version: None }, rest),
+                };
+                match rest {
+                    [] => (Self::Metadata(model), "GET", "metadata"),
+                    ["config"] => (Self::Config(model), "GET", "metadata"),
+                    ["ready"] => (Self::ModelReady(model), "GET", "health"),
+                    ["infer"] => (Self::Infer(model), "POST", "infer"),
+                    _ => return None,
+                }
+            }
             ["v2", "pumice", "uploads"] => (Self::MissingUploads, "POST", "upload"),
             ["v2", "pumice", "uploads", digest] => (Self::Upload(digest), "PUT", "upload"),
             ["v2", "pumice", "commands", name] => {
@@ -87,7 +94,9 @@ pub async fn answer(
 
     // Only names from the folder become labels, so callers cannot make the metrics grow.
     let model = match found {
-        Some((Route::Infer(name), ..)) if server.repository.state(name).is_ok() => name,
+        Some((Route::Infer(model), ..)) if server.repository.state(model.name).is_ok() => {
+            model.name
+        }
         _ => "",
     };
     let route = found.map_or("other", |(.., label)| label);
@@ -167,13 +176,13 @@ async fn dispatch(server: &Arc<Server>, route: Route<'_>, request: &mut Request)
         Route::Index => models::index(server, request).await,
         Route::Load(name) => models::load(server, name, request).await,
         Route::Unload(name) => models::unload(server, name, request).await,
-        Route::Metadata(name) => models::metadata(server, name),
-        Route::Config(name) => models::config(server, name),
-        Route::ModelReady(name) => server
+        Route::Metadata(model) => models::metadata(server, model),
+        Route::Config(model) => models::config(server, model),
+        Route::ModelReady(model) => server
             .repository
-            .session(name)
-            .map(|_| status::readiness(server, json!({ "name": name }))),
-        Route::Infer(name) => infer::answer(server, name, request).await,
+            .served(model)
+            .map(|_| status::readiness(server, json!({ "name": model.name }))),
+        Route::Infer(model) => infer::answer(server, model, request).await,
         Route::MissingUploads => uploads::missing(server, request).await,
         Route::Upload(digest) => uploads::receive(server, digest, request).await,
         Route::Command(subcommand) => jobs::answer(server, subcommand, request).await,

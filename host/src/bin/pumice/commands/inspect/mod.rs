@@ -6,15 +6,19 @@ use std::{num::NonZeroU16, path::PathBuf};
 
 use clap::Args;
 use pumice::{
-    Budget, Description, Dimension, Error, ErrorKind, Footprint, Model, Placement, Result, Runtime,
-    Shape, Signature, SignatureExt, TensorSpec, files, parse_named_shape,
+    Budget, Container, Description, Dimension, Error, ErrorKind, Footprint, Model, Placement,
+    Result, Runtime, Shape, Signature, SignatureExt, ValueSpec, files, parse_named_shape,
 };
 use pumice_core::bail;
 use serde_json::{Value, json};
 
 use crate::{
-    flags::setup::{self, Setup},
+    flags::{
+        inputs::place_shapes,
+        setup::{self, Setup},
+    },
     output::{self, OutputFormat},
+    protocol::parts::Parts,
 };
 
 /// The most of a metadata value that a table shows.
@@ -94,7 +98,12 @@ fn examine(flags: &Flags, runtime: Runtime) -> Result<Report> {
         session => session?,
     };
     let signature = session.signature().clone();
+    let inputs = Parts::inputs(&signature.inputs)?;
+    place_shapes(&inputs, &flags.shapes)?;
     let footprint = match signature.input_shapes(&flags.shapes) {
+        _ if inputs.iter().any(|part| part.is_text()) => {
+            Err("sizes depend on the length of the inputs' strings".into())
+        }
         Err(why) if flags.shapes.is_empty() => Err(format!("{why}, with --shape")),
         shapes => {
             let shapes = shapes?;
@@ -138,9 +147,9 @@ impl Report {
         let opsets: Vec<_> =
             self.opsets().map(|(domain, number)| format!("{domain} {number}")).collect();
         say!("opsets: {}", opsets.join(", "));
-        let spec = |spec: &TensorSpec| [spec.name.clone(), spec.to_string()];
-        output::table("inputs", b"<<", self.signature.inputs.iter().map(spec));
-        output::table("outputs", b"<<", self.signature.outputs.iter().map(spec));
+        let spec = |spec: ValueSpec| [spec.name().into(), spec.to_string()];
+        output::table("inputs", b"<<", ValueSpec::all(&self.signature.inputs).map(spec));
+        output::table("outputs", b"<<", ValueSpec::all(&self.signature.outputs).map(spec));
         let entry = |(key, value): &(String, String)| match value.char_indices().nth(MAX_VALUE) {
             Some((cut, _)) => [key.clone(), format!("{}…", &value[..cut])],
             None => [key.clone(), value.clone()],
@@ -186,9 +195,16 @@ impl Report {
             Dimension::Named(name) => json!(name),
             Dimension::Open => Value::Null,
         };
-        let spec = |spec: &TensorSpec| {
-            let shape = spec.dims.as_ref().map(|all| all.iter().map(dim).collect::<Value>());
-            json!({ "name": spec.name, "type": spec.dtype.to_string(), "shape": shape })
+        let spec = |spec: ValueSpec| {
+            let (kind, dims) = match spec.container() {
+                Container::Tensor => {
+                    let optional = if spec.is_optional() { "optional " } else { "" };
+                    (format!("{optional}{}", spec.element()), spec.parts()[0].dims.as_ref())
+                }
+                _ => (spec.to_string(), None),
+            };
+            let shape = dims.map(|all| all.iter().map(dim).collect::<Value>());
+            json!({ "name": spec.name(), "type": kind, "shape": shape })
         };
         let fallback = |step: &Placement| {
             let (node, device) = (&*step.origin, &*step.device);
@@ -198,8 +214,8 @@ impl Report {
         json!({
             "producer": description.producer,
             "opsets": Value::from_iter(self.opsets()),
-            "inputs": self.signature.inputs.iter().map(spec).collect::<Value>(),
-            "outputs": self.signature.outputs.iter().map(spec).collect::<Value>(),
+            "inputs": ValueSpec::all(&self.signature.inputs).map(spec).collect::<Value>(),
+            "outputs": ValueSpec::all(&self.signature.outputs).map(spec).collect::<Value>(),
             "metadata": Value::from_iter(description.metadata.iter().cloned()),
             "operators": Value::from_iter(description.operators.iter().cloned()),
             "unsupported": description.unsupported,

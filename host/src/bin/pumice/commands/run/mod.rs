@@ -1,25 +1,23 @@
 //! `pumice run`, with what it can add to a run: times, a profile, and the largest entries.
 
+mod outputs;
 mod peak;
 mod profile;
 mod timing;
 mod top;
 
-use std::{
-    num::NonZeroUsize,
-    path::{Path, PathBuf},
-    time::Instant,
-};
+use std::{num::NonZeroUsize, path::PathBuf, time::Instant};
 
 use clap::Args;
-use pumice::{Context, Input, Layout, Outputs, Result, Session, TensorRef, TensorSpec, files};
-use pumice_core::ensure;
+use pumice::{Context, Input, Limits, Result, Session, TensorRef, files};
 use serde_json::{Value, json};
 
 use crate::{
     flags::{Workload, setup},
     output::{self, OutputFormat, milliseconds_since},
+    protocol::parts::Parts,
 };
+use outputs::Output;
 use peak::Peak;
 use profile::Profile;
 use timing::{STATISTICS, Times, TimingFlags};
@@ -33,7 +31,7 @@ pub struct Flags {
     /// Save them as output_0, output_1 and so on
     #[arg(long, requires = "outputs")]
     numbered_outputs: bool,
-    /// Print the indices and values of the first output's N largest entries
+    /// Print the indices and values of the N largest entries of the first output of numbers
     #[arg(long, value_name = "N")]
     print_top: Option<NonZeroUsize>,
     /// Class names, one on each line or as JSON [default: the model's `labels` metadata]
@@ -54,11 +52,12 @@ pub struct Flags {
 }
 
 /// What running showed.
-struct Report {
+struct Report<'a> {
     load_ms: f64,
     first_run_ms: f64,
-    outputs: Vec<(String, Layout)>,
-    top: Option<Vec<top::Entry>>,
+    outputs: Vec<Output<'a>>,
+    /// With the name of their output.
+    top: Option<(&'a str, Vec<top::Entry>)>,
     times: Option<Times>,
     profile: Option<Profile>,
 }
@@ -72,10 +71,13 @@ pub fn main(flags: &Flags) -> Result<()> {
         Some(_) => top::labels(flags.labels.as_deref(), session.description())?,
         None => Labels::new(),
     };
-    let inputs = inputs.gather(session.signature(), &session.runtime().limits())?;
+    let (signature, limits) = (session.signature(), session.runtime().limits());
+    let inputs = inputs.gather(&signature.inputs, &limits)?;
     let inputs = inputs.iter().map(Input::view).collect::<Result<Vec<_>>>()?;
 
-    let report = session.with_context(|context| run(flags, context, &inputs, &labels, load_ms))?;
+    let parts = Parts::outputs(&signature.outputs)?;
+    let report = session
+        .with_context(|context| run(flags, context, &inputs, &parts, &labels, &limits, load_ms))?;
     let peaks = if flags.profile { Peak::of_each_device(session.runtime()) } else { Vec::new() };
     match flags.output_format.json {
         true => report.to_json(&session, &peaks).map(|json| output::print(&json)),
@@ -83,24 +85,23 @@ pub fn main(flags: &Flags) -> Result<()> {
     }
 }
 
-fn run(
+fn run<'a>(
     flags: &Flags,
     context: &mut Context,
     inputs: &[TensorRef],
+    parts: &'a Parts,
     labels: &Labels,
+    limits: &Limits,
     load_ms: f64,
-) -> Result<Report> {
+) -> Result<Report<'a>> {
     let start = Instant::now();
     context.run(inputs)?;
     let first_run_ms = milliseconds_since(start);
-    let output =
-        |(at, spec): (_, &TensorSpec)| Ok((spec.name.clone(), context.output_layout(at)?.clone()));
-    let outputs =
-        context.signature().outputs.iter().enumerate().map(output).collect::<Result<_>>()?;
+    let outputs = outputs::list(parts, context)?;
     if let Some(path) = &flags.outputs {
-        save(path, &context.outputs()?, flags.numbered_outputs)?;
+        outputs::save(path, parts, context, flags.numbered_outputs, limits)?;
     }
-    let largest = |count: NonZeroUsize| top::largest(&context.output(0)?, count.get(), labels);
+    let largest = |count: NonZeroUsize| top::of_first_output(parts, context, count.get(), labels);
     let top = flags.print_top.map(largest).transpose()?;
 
     let is_timed = flags.timing.are_given() || flags.output_format.json;
@@ -116,30 +117,13 @@ fn run(
     Ok(Report { load_ms, first_run_ms, outputs, top, times, profile })
 }
 
-fn save(path: &Path, outputs: &Outputs, is_numbered: bool) -> Result<()> {
-    let count = outputs.iter().len();
-    let file = if path.extension().is_some_and(|extension| extension == "npy") {
-        ensure!(count == 1, BadInput, "a .npy file cannot hold {count} outputs; name an .npz file");
-        files::encode_npy(&outputs[0])?
-    } else if is_numbered {
-        let names: Vec<_> = (0..count).map(|index| format!("output_{index}")).collect();
-        files::encode_npz((0..count).map(|index| (&*names[index], &outputs[index])))?
-    } else {
-        files::encode_npz(outputs.iter())?
-    };
-    files::write_atomically(path, &file)
-}
-
-impl Report {
+impl Report<'_> {
     fn print(&self, session: &Session, peaks: &[Peak]) -> Result<()> {
         setup::print_device_and_precision(session.runtime(), session.precision());
         setup::print_placement(&session.placement()?);
-        let row = |(name, layout): &(String, Layout)| {
-            [name.clone(), layout.dtype.to_string(), layout.shape.to_string()]
-        };
-        output::table("outputs", b"<<<", self.outputs.iter().map(row));
-        if let Some(entries) = &self.top {
-            top::print(&self.outputs[0].0, entries);
+        outputs::print(&self.outputs);
+        if let Some((output, entries)) = &self.top {
+            top::print(output, entries);
         }
         if let Some(profile) = &self.profile {
             profile.print(peaks);
@@ -155,10 +139,6 @@ impl Report {
 
     fn to_json(&self, session: &Session, peaks: &[Peak]) -> Result<Value> {
         let runtime = session.runtime();
-        let output = |(name, Layout { dtype, shape, .. }): &(String, Layout)| {
-            let dtype = dtype.to_string();
-            json!({ "name": name, "type": dtype, "shape": **shape })
-        };
         let arena = |(device, counters): (&str, pumice::Statistics)| {
             let counters = json!({
                 "num_allocs": counters.num_allocs,
@@ -179,8 +159,8 @@ impl Report {
             "notes": runtime.notes(),
             "precision": session.precision(),
             "placement": setup::steps_by_device(&session.placement()?),
-            "outputs": self.outputs.iter().map(output).collect::<Value>(),
-            "top": self.top.as_deref().map(top::to_json),
+            "outputs": outputs::to_json(&self.outputs, &runtime.limits())?,
+            "top": self.top.as_ref().map(|(_, entries)| top::to_json(entries)),
             "open_device_ms": runtime.opening_time().as_secs_f64() * 1000.0,
             "load_ms": self.load_ms,
             "first_run_ms": self.first_run_ms,

@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use pumice::{DType, Description, Result, Scalar, Tensor, files};
-use pumice_core::ensure;
+use pumice::{Context, Description, Result, Scalar, Tensor, files};
+use pumice_core::{bail, ensure};
 use serde_json::{Value, json};
 
-use crate::output;
+use super::outputs::{self, number_to_json, shortest};
+use crate::{output, protocol::parts::Parts};
 
 /// The most entries that are shown: a large vocabulary.
 const MAX_ENTRIES: usize = 1 << 18;
@@ -32,8 +33,25 @@ pub fn labels(file: Option<&Path>, description: &Description) -> Result<Labels> 
     }
 }
 
+/// The name of the last run's first output of numbers, and its `count` largest entries. Without
+/// `labels`, a map's keys are taken.
+pub fn of_first_output<'a>(
+    parts: &'a Parts,
+    context: &mut Context,
+    count: usize,
+    labels: &Labels,
+) -> Result<(&'a str, Vec<Entry>)> {
+    for value in parts.by_value().filter(|value| !value[0].is_text()) {
+        let Some(pumice::Value::Tensor(tensor)) = value[0].output(context)? else { continue };
+        let keys = outputs::keys_of(value, context)?.filter(|_| labels.is_empty());
+        let keys: Option<Labels> = keys.map(|keys| outputs::texts(&keys).enumerate().collect());
+        return Ok((value[0].name(), largest(&tensor, count, keys.as_ref().unwrap_or(labels))?));
+    }
+    bail!(BadOption, "--print-top needs an output of numbers, and the run gave none")
+}
+
 /// The `count` largest entries of a dense `tensor`: NaN last, and the first of equals first.
-pub fn largest(tensor: &Tensor, count: usize, labels: &Labels) -> Result<Vec<Entry>> {
+fn largest(tensor: &Tensor, count: usize, labels: &Labels) -> Result<Vec<Entry>> {
     let count = count.min(tensor.shape().count());
     ensure!(
         count <= MAX_ENTRIES,
@@ -50,13 +68,7 @@ pub fn largest(tensor: &Tensor, count: usize, labels: &Labels) -> Result<Vec<Ent
         );
     }
     let entry = |index: usize| {
-        let value = match tensor.at(index) {
-            // Through its shortest text, so that 0.1 is not shown as 0.10000000149.
-            Scalar::Float(value) if tensor.dtype() != DType::F64 => {
-                (value as f32).to_string().parse().unwrap_or(value).into()
-            }
-            value => value,
-        };
+        let value = shortest(tensor, index);
         Entry { index, value, label: labels.get(&(index % classes)).cloned() }
     };
     Ok(rank(tensor, count).into_iter().map(entry).collect())
@@ -98,11 +110,7 @@ pub fn print(output: &str, entries: &[Entry]) {
 
 pub fn to_json(entries: &[Entry]) -> Value {
     let entry = |Entry { index, value, label }: &Entry| {
-        let value = match *value {
-            Scalar::Float(value) => json!(value),
-            Scalar::Signed(value) => json!(value),
-            Scalar::Unsigned(value) => json!(value),
-        };
+        let value = number_to_json(*value);
         json!({ "index": index, "value": value, "label": label })
     };
     entries.iter().map(entry).collect()

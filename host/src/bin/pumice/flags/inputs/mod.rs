@@ -1,5 +1,7 @@
-//! A run's inputs, from files and from filling.
+//! A run's inputs, from files, from the command line and from filling.
 
+mod file;
+mod fill;
 mod image;
 
 use std::{
@@ -8,14 +10,16 @@ use std::{
     path::Path,
 };
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use pumice::{
-    DType, Error, Limits, Result, Scalar, Shape, Signature, SignatureExt, Tensor, TensorSpec,
-    files::{self, Contents},
+    Error, Limits, Result, Role, Shape, Strings, Tensor, TensorSpec, Value, files,
     parse_named_shape,
 };
 use pumice_core::{bail, ensure, error};
 
+use crate::protocol::parts::{Part, Parts};
+use file::InputFile;
+use fill::Fill;
 use image::ImageFlags;
 
 #[derive(Args)]
@@ -24,7 +28,10 @@ pub struct InputFlags {
     /// An .npz of inputs by name, or one input from a .npy, .pb, PNG or JPEG file; repeatable
     #[arg(short, long, value_name = "[NAME=]FILE")]
     inputs: Vec<OsString>,
-    /// The shape of an input that is filled and whose sizes the model leaves open; repeatable
+    /// One string of an input of strings; repeat it for more
+    #[arg(long = "text", value_name = "[NAME=]TEXT", allow_hyphen_values = true)]
+    texts: Vec<OsString>,
+    /// The shape of an input that is filled or given by --text, and whose sizes the model leaves open; repeatable
     #[arg(long = "shape", value_name = "NAME=1x3x224x224", value_parser = parse_named_shape)]
     shapes: Vec<(String, Shape)>,
     /// What to fill the inputs with that are not given [default: random, if none is given]
@@ -34,80 +41,110 @@ pub struct InputFlags {
     image: ImageFlags,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Fill {
-    Zeros,
-    Ones,
-    /// Seeded: floats from -1 to 1, bytes over their range, other integers 0 or 1
-    Random,
-}
-
 impl InputFlags {
     /// As if `-i` named this file, and nothing else were given.
     pub fn of_file(path: &Path) -> Self {
-        let image = ImageFlags::default();
-        Self { inputs: vec![path.into()], shapes: Vec::new(), fill_mode: None, image }
+        let (texts, shapes, fill_mode, image) = Default::default();
+        Self { inputs: vec![path.into()], texts, shapes, fill_mode, image }
     }
 
-    /// A tensor for each input of `signature`, in order.
-    pub fn gather(&self, signature: &Signature, limits: &Limits) -> Result<Vec<Tensor>> {
-        let (mut given, mut has_image) = (Vec::new(), false);
+    /// A tensor for each of a signature's input `specs`, in order.
+    pub fn gather(&self, specs: &[TensorSpec], limits: &Limits) -> Result<Vec<Tensor>> {
+        let parts = Parts::inputs(specs)?;
+        parts.pack(self.values(&parts, limits)?)
+    }
+
+    /// A value for each of the `parts`, unless it belongs to an optional and is left out.
+    pub fn values(&self, parts: &Parts, limits: &Limits) -> Result<Vec<Option<Value>>> {
+        let (mut given, mut has_image) = (self.strings(parts)?, false);
         for argument in &self.inputs {
-            let (name, path) = split(argument, signature);
-            let named = name.map(|name| spec(signature, &name)).transpose()?;
-            let contents = files::read(path, limits)?;
-            has_image |= matches!(contents, Contents::Picture(_));
-            let tensors = self.convert(contents, named, signature);
-            given.extend(tensors.map_err(|error| error.at(path.display()))?);
+            let (name, path) = split(argument, parts);
+            let named = name.map(|name| part(parts, &name)).transpose()?;
+            let file = InputFile::read(path, parts, limits)?;
+            has_image |= matches!(file, InputFile::Picture(_));
+            given.extend(self.convert(file, named, parts).map_err(|why| why.at(path.display()))?);
         }
         if !has_image && self.image != ImageFlags::default() {
             log::warn!("the --image flags have no effect, since no input is a PNG or JPEG file");
         }
-        let given = signature.place_inputs(given)?;
-        let shapes =
-            signature.place_inputs(self.shapes.iter().map(|(name, shape)| (name, shape)))?;
         // Beside real inputs, a missing one is more likely forgotten than meant.
-        let fill = self.fill_mode.or(self.inputs.is_empty().then_some(Fill::Random));
-        let complete = |((spec, tensor), shape)| match (tensor, fill) {
-            (Some(tensor), _) => check_shape(&tensor, spec, shape).map(|()| tensor),
-            (None, Some(fill)) => fill.tensor(spec, shape, limits),
-            (None, None) => Err(not_given(spec)),
+        let fill = self.fill_mode.or(given.is_empty().then_some(Fill::Random));
+        let (given, shapes) = (parts.place(given)?, place_shapes(parts, &self.shapes)?);
+        let complete = |((part, value), shape): ((&Part, _), Option<_>)| {
+            let is_meant = self.fill_mode.is_some() || shape.is_some();
+            match (value, fill) {
+                (Some(value), _) => check_shape(&value, part, shape).map(|()| Some(value)),
+                _ if part.spec.role == Role::Presence => Ok(None),
+                _ if part.is_optional() && !is_meant => {
+                    log::info!("input `{}` is optional, and is left out", part.name());
+                    Ok(None)
+                }
+                (None, Some(fill)) => fill.value(part, shape, limits).map(Some),
+                (None, None) => Err(not_given(part)),
+            }
         };
-        signature.inputs.iter().zip(given).zip(shapes).map(complete).collect()
+        parts.iter().zip(given).zip(shapes).map(complete).collect()
     }
 
-    /// The inputs that a file's `contents` give, if its `-i` has `named` one or not.
-    fn convert(
+    /// The inputs that `--text` gives.
+    fn strings<'a>(&self, parts: &'a Parts) -> Result<Vec<(&'a str, Value)>> {
+        let texts = self.texts.iter().map(|argument| split_text(argument.as_bytes(), parts));
+        let (texts, mut inputs) = (texts.collect::<Result<Vec<_>>>()?, Vec::new());
+        for part in parts.iter() {
+            let name = part.name();
+            let own: Vec<_> = texts.iter().filter(|it| it.0 == name).map(|it| it.1).collect();
+            if own.is_empty() {
+                continue;
+            }
+            let shape = match self.shapes.iter().find(|(named, _)| named == name) {
+                Some((_, shape)) => shape.clone(),
+                None => part.shape_for(own.len())?,
+            };
+            let strings = Strings::new(&shape, own);
+            let strings = strings.map_err(|why| why.at(format_args!("input `{name}`")))?;
+            inputs.push((name, Value::Strings(strings)));
+        }
+        Ok(inputs)
+    }
+
+    /// The inputs that a `file` gives, if its `-i` has `named` one or not.
+    fn convert<'a>(
         &self,
-        contents: Contents,
-        named: Option<&TensorSpec>,
-        signature: &Signature,
-    ) -> Result<Vec<(String, Tensor)>> {
+        file: InputFile,
+        named: Option<&'a Part>,
+        parts: &'a Parts,
+    ) -> Result<Vec<(&'a str, Value)>> {
         // The input that a lone tensor is for, given its own name for itself.
-        let target = |own: Option<&str>| match (named, &*signature.inputs, own) {
-            (Some(spec), ..) | (None, [spec], _) => Ok(spec),
-            (None, _, Some(own)) => spec(signature, own),
-            (None, specs, None) => {
-                let names: Vec<_> = specs.iter().map(|spec| format!("`{}`", spec.name)).collect();
-                let names = if names.is_empty() { "none".into() } else { names.join(", ") };
+        let target = |own: Option<&str>| match (
+            named.or_else(|| parts.named(own?)).or_else(|| parts.only()),
+            own,
+        ) {
+            (Some(part), _) => Ok(part),
+            (None, Some(own)) => part(parts, own),
+            (None, None) => {
+                let names = names(parts.iter());
                 bail!(BadInput, "say which input it is, with `-i NAME=FILE`; the model has {names}")
             }
         };
-        let tensors = match contents {
-            Contents::Tensor(own, tensor) => vec![(target(own.as_deref())?, tensor)],
-            Contents::Picture(picture) => {
-                let spec = target(None)?;
-                let tensor = picture.to_tensor(&self.with_given_shape(spec), &self.image.options());
-                vec![(spec, tensor?)]
+        let values = match file {
+            InputFile::Tensor(own, value) => vec![(target(own.as_deref())?, value)],
+            InputFile::Picture(picture) => {
+                let part = target(None)?;
+                ensure!(
+                    !part.is_text(),
+                    BadInput,
+                    "input `{}` takes text, not an image",
+                    part.name()
+                );
+                let spec = self.with_given_shape(&part.spec);
+                vec![(part, Value::Tensor(picture.to_tensor(&spec, &self.image.options())?))]
             }
-            Contents::Archive(arrays) => match named {
-                Some(spec) => vec![(spec, pick(arrays, &spec.name)?)],
-                None => distribute(arrays, signature)?,
+            InputFile::Archive(arrays) => match named {
+                Some(part) => vec![(part, pick(arrays, part.name())?)],
+                None => distribute(arrays, parts)?,
             },
         };
-        let adapt =
-            |(spec, tensor): (&TensorSpec, _)| Ok((spec.name.clone(), files::adapt(tensor, spec)?));
-        tensors.into_iter().map(adapt).collect()
+        values.into_iter().map(|(part, value)| Ok((part.name(), adapt(value, part)?))).collect()
     }
 
     /// `spec` with the sizes that `--shape` gives it.
@@ -119,30 +156,62 @@ impl InputFlags {
     }
 }
 
-/// Holds a given `tensor` against the model, and against any `shape` that `--shape` says.
-fn check_shape(tensor: &Tensor, spec: &TensorSpec, shape: Option<&Shape>) -> Result<()> {
-    let (name, found) = (&spec.name, tensor.shape());
+/// Puts each of the `shapes` that `--shape` gives in the place of its part, which must admit it.
+pub fn place_shapes<'a>(
+    parts: &Parts,
+    shapes: &'a [(String, Shape)],
+) -> Result<Vec<Option<&'a Shape>>> {
+    for (name, shape) in shapes {
+        let part = part(parts, name)?;
+        ensure!(part.spec.admits(shape), BadInput, "input `{name}` must be {part}, not {shape}");
+    }
+    parts.place(shapes.iter().map(|(name, shape)| (name, shape)))
+}
+
+/// `value` in the type of `part`, if NumPy's habits explain the difference.
+fn adapt(value: Value, part: &Part) -> Result<Value> {
+    let (name, wanted) = (part.name(), part.element);
+    match (value, part.is_text()) {
+        (Value::Tensor(tensor), false) => files::adapt(tensor, &part.spec).map(Value::Tensor),
+        (Value::Tensor(tensor), true) => {
+            bail!(BadInput, "input `{name}` must be {wanted}, but is {}", tensor.dtype())
+        }
+        (_, false) => bail!(BadInput, "input `{name}` must be {wanted}, but the array holds text"),
+        (strings, true) => Ok(strings),
+    }
+}
+
+/// Holds a given `value` against the model, and against any `shape` that `--shape` says.
+fn check_shape(value: &Value, part: &Part, shape: Option<&Shape>) -> Result<()> {
+    let (name, Some(found)) = (part.name(), value.shape()) else { return Ok(()) };
     let shape = shape.unwrap_or(found);
     ensure!(shape == found, BadInput, "input `{name}` has shape {found}, but --shape says {shape}");
-    ensure!(spec.admits(found), BadInput, "input `{name}` must be {spec}, but has shape {found}");
+    let fits = part.spec.admits(found);
+    ensure!(fits, BadInput, "input `{name}` must be {part}, but has shape {found}");
     Ok(())
 }
 
-fn not_given(spec: &TensorSpec) -> Error {
-    let name = &spec.name;
-    error!(BadInput, "input `{name}` ({spec}) is not given; add `-i {name}=FILE`, or --fill-mode")
+fn not_given(part: &Part) -> Error {
+    let name = part.name();
+    let text = if part.is_text() { format!("`--text {name}=TEXT`, ") } else { String::new() };
+    let advice = format!("add {text}`-i {name}=FILE`, or --fill-mode");
+    error!(BadInput, "input `{name}` ({part}) is not given; {advice}")
 }
 
-fn spec<'a>(signature: &'a Signature, name: &str) -> Result<&'a TensorSpec> {
-    Ok(&signature.inputs[signature.input_index(name)?])
+fn part<'a>(parts: &'a Parts, name: &str) -> Result<&'a Part> {
+    Ok(&parts[parts.index(name)?])
+}
+
+fn names<'a>(parts: impl Iterator<Item = &'a Part>) -> String {
+    let names: Vec<_> = parts.map(|part| format!("`{}`", part.name())).collect();
+    if names.is_empty() { "none".into() } else { names.join(", ") }
 }
 
 /// Splits `[NAME=]FILE`, where both may hold a `=` of their own.
-fn split<'a>(argument: &'a OsStr, signature: &Signature) -> (Option<String>, &'a Path) {
+fn split<'a>(argument: &'a OsStr, parts: &Parts) -> (Option<String>, &'a Path) {
     let bytes = argument.as_bytes();
     let mut splits = (0..bytes.len()).filter(|&at| bytes[at] == b'=');
-    let is_input =
-        |&at: &usize| signature.inputs.iter().any(|spec| spec.name.as_bytes() == &bytes[..at]);
+    let is_input = |&at: &usize| parts.iter().any(|part| part.name().as_bytes() == &bytes[..at]);
     let known = splits.clone().rfind(is_input);
     match known.or_else(|| splits.next().filter(|_| !Path::new(argument).exists())) {
         Some(at) => {
@@ -153,51 +222,42 @@ fn split<'a>(argument: &'a OsStr, signature: &Signature) -> (Option<String>, &'a
     }
 }
 
+/// Splits `[NAME=]TEXT`. What comes before a `=` is text too, unless it names an input of strings.
+fn split_text<'a, 'b>(argument: &'b [u8], parts: &'a Parts) -> Result<(&'a str, &'b [u8])> {
+    let takers: Vec<_> = parts.iter().filter(|part| part.is_text()).collect();
+    let named = takers.iter().filter_map(|part| {
+        Some((part.name(), argument.strip_prefix(part.name().as_bytes())?.strip_prefix(b"=")?))
+    });
+    match (named.max_by_key(|(name, _)| name.len()), &takers[..]) {
+        (Some(named), _) => Ok(named),
+        (None, [only]) => Ok((only.name(), argument)),
+        (None, []) => bail!(BadInput, "--text is given, but the model takes no strings"),
+        (None, _) => {
+            let names = names(takers.into_iter());
+            bail!(BadInput, "say which input it is, with `--text NAME=TEXT`; {names} take strings")
+        }
+    }
+}
+
 /// The array called `name`, or the only one.
-fn pick(arrays: Vec<(String, Tensor)>, name: &str) -> Result<Tensor> {
+fn pick(arrays: Vec<(String, Value)>, name: &str) -> Result<Value> {
     let found = arrays.iter().find(|(own, _)| own == name || arrays.len() == 1);
-    found.map(|(_, tensor)| tensor.clone()).ok_or_else(|| {
+    found.map(|(_, value)| value.clone()).ok_or_else(|| {
         let names: Vec<_> = arrays.iter().map(|(own, _)| format!("`{own}`")).collect();
         error!(BadInput, "there is no array `{name}`, only {}", names.join(", "))
     })
 }
 
 /// Arrays go by name, or by position if `numpy.savez` was given no names for them.
-fn distribute(
-    arrays: Vec<(String, Tensor)>,
-    signature: &Signature,
-) -> Result<Vec<(&TensorSpec, Tensor)>> {
+fn distribute(arrays: Vec<(String, Value)>, parts: &Parts) -> Result<Vec<(&Part, Value)>> {
     let is_unnamed = |(at, (name, _)): (usize, &(String, _))| {
-        *name == format!("arr_{at}") && signature.input_index(name).is_err()
+        *name == format!("arr_{at}") && parts.named(name).is_none()
     };
-    if arrays.len() == signature.inputs.len() && arrays.iter().enumerate().all(is_unnamed) {
+    let has_flags = arrays.len() == parts.len();
+    let in_order = parts.iter().filter(|part| has_flags || part.spec.role != Role::Presence);
+    if arrays.len() == in_order.clone().count() && arrays.iter().enumerate().all(is_unnamed) {
         log::info!("the arrays have no names, and are taken in the order of the model's inputs");
-        return Ok(signature.inputs.iter().zip(arrays.into_iter().map(|array| array.1)).collect());
+        return Ok(in_order.zip(arrays.into_iter().map(|array| array.1)).collect());
     }
-    let place = |(name, tensor): (String, _)| Ok((spec(signature, &name)?, tensor));
-    arrays.into_iter().map(place).collect()
-}
-
-impl Fill {
-    fn tensor(self, spec: &TensorSpec, shape: Option<&Shape>, limits: &Limits) -> Result<Tensor> {
-        let (name, dtype) = (&spec.name, spec.dtype);
-        let shape = spec.shape(shape).map_err(|why| match shape {
-            Some(_) => why,
-            None => error!(BadInput, "{why}: add `--shape {name}=…`, or `-i {name}=FILE`"),
-        })?;
-        limits.check_tensor(format_args!("input `{name}`"), shape.count() * dtype.size())?;
-        let mut random = fastrand::Rng::with_seed(name.bytes().map(u64::from).sum());
-        let mut next = |_| match self {
-            Self::Zeros => Scalar::from(0),
-            Self::Ones => 1.into(),
-            Self::Random if dtype.is_float() => (random.f64() * 2.0 - 1.0).into(),
-            Self::Random if matches!(dtype, DType::U8 | DType::I8) => random.u8(..).into(),
-            // Wider integers are mostly indices and masks, for which little else is valid.
-            Self::Random => random.bool().into(),
-        };
-        let tensor = Tensor::from_scalars(dtype, &shape, (0..shape.count()).map(&mut next))?;
-        let what = ["zeros", "ones", "random values"][self as usize];
-        log::info!("input `{name}` is not given, and is filled with {what}: {dtype} {shape}");
-        Ok(tensor)
-    }
+    arrays.into_iter().map(|(name, value)| Ok((part(parts, &name)?, value))).collect()
 }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use pumice::{Error, Outputs, RunOptions, Session, Tensor, files};
+use pumice::{Bindings, BoundTensor, Context, Error, RunOptions, Tensor, TensorRef, Value, files};
 use pumice_core::{ensure, error};
 use serde::{Deserialize, Deserializer, Serialize};
 use tokio::time::{self, Instant};
@@ -14,14 +14,16 @@ use tokio::time::{self, Instant};
 use crate::{
     protocol::{
         self, JSON_LENGTH, Payload,
-        tensors::{Parameters, Received, Sent},
+        parameters::Parameters,
+        parts::Parts,
+        tensors::{self, Received, Sent},
     },
     server::{
         admission::Reservation,
         cancellation::Cancellation,
         flags::ServerLimits,
         reply::{self, Answer, Refusal},
-        repository::VERSION,
+        repository::{ModelName, Served},
         request::{self, MAX_KEYS, Request, RequestBody},
         state::Server,
     },
@@ -55,7 +57,7 @@ struct WantedJson<'a> {
 #[derive(Serialize)]
 struct ReplyJson<'a> {
     model_name: &'a str,
-    model_version: &'a str,
+    model_version: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<&'a str>,
     outputs: Vec<Sent<'a>>,
@@ -63,26 +65,25 @@ struct ReplyJson<'a> {
 
 /// A request that is known to be well formed.
 struct Inference {
-    model: String,
-    session: Session,
+    model: Arc<Served>,
     id: Option<String>,
     timeout: Option<Duration>,
     /// In the order of the model's.
     inputs: Vec<Tensor>,
-    /// The position of each output that is wanted, and whether in binary.
+    /// The index of each output that is wanted, and whether in binary.
     wanted: Vec<(usize, bool)>,
     buffers: Reservation,
 }
 
-pub async fn answer(server: &Arc<Server>, model: &str, request: &mut Request) -> Answer {
+pub async fn answer(server: &Arc<Server>, model: ModelName<'_>, request: &mut Request) -> Answer {
     // What cannot be served is refused before its body is read, but takes its place only afterwards.
-    drop((server.repository.session(model)?, server.admit(&request.client)?));
+    drop((server.repository.served(model)?, server.admit(&request.client)?));
     let message = request.read(server).await?;
-    let (session, place) = (server.repository.session(model)?, server.admit(&request.client)?);
+    let (model, place) = (server.repository.served(model)?, server.admit(&request.client)?);
     let (start, longest) = (Instant::now(), server.limits.timeout);
 
-    let (is_light, shared, model) = (message.is_light(), server.clone(), model.to_owned());
-    let decode = move || Inference::decode(message, model, session, &shared.limits);
+    let (is_light, shared) = (message.is_light(), server.clone());
+    let decode = move || Inference::decode(message, model, &shared.limits);
     let inference = if is_light {
         decode()?
     } else {
@@ -97,7 +98,7 @@ pub async fn answer(server: &Arc<Server>, model: &str, request: &mut Request) ->
         let outputs = inference.run(&cancellation);
         shared.has_run.store(true, Relaxed);
         let outputs = outputs.inspect_err(|error| shared.notice(error))?;
-        shared.metrics.count_run(&inference.model, waited, start.elapsed() - waited);
+        shared.metrics.count_run(&inference.model.name, waited, start.elapsed() - waited);
         inference.reply(&outputs, reservation)
     });
     within(start, timeout, run).await
@@ -119,10 +120,12 @@ async fn within<T>(
 impl Inference {
     fn decode(
         message: RequestBody,
-        model: String,
-        session: Session,
+        model: Arc<Served>,
         limits: &ServerLimits,
     ) -> Result<Self, Refusal> {
+        if message.is_raw() {
+            return Self::decode_raw(message, model, limits);
+        }
         let (json, mut tail) = message.open(limits)?;
         request::check_keys(&json)?;
         let quoted;
@@ -133,44 +136,73 @@ impl Inference {
                 serde_json::from_slice(&quoted).map_err(request::malformed)?
             }
         };
-        request.parameters.check()?;
+        request.parameters.refuse("sequence_id")?;
         // As in Triton: microseconds, and 0 for none.
         let timeout = request.parameters.get("timeout")?.filter(|&micros| micros > 0);
         Ok(Self {
             timeout: timeout.map(Duration::from_micros),
-            wanted: request.wanted(&session)?,
-            inputs: session.order_inputs(tail.decode(&request.inputs.0, limits)?)?,
+            wanted: request.wanted(&model.outputs)?,
+            inputs: model
+                .inputs
+                .pack(model.inputs.place(tail.decode(&request.inputs.0, limits)?)?)?,
             id: request.id,
             buffers: tail.reservation,
             model,
-            session,
         })
     }
 
-    fn run(&self, cancellation: &Cancellation) -> Result<Outputs, Error> {
+    /// A body that is the model's only input asks for all the outputs, in binary.
+    fn decode_raw(
+        message: RequestBody,
+        model: Arc<Served>,
+        limits: &ServerLimits,
+    ) -> Result<Self, Refusal> {
+        let (_, mut tail) = message.open(limits)?;
+        let input = model.inputs.only().ok_or_else(|| {
+            error!(BadInput, "a raw binary request needs a model that takes just one tensor")
+        })?;
+        let input = Received::raw(input, tail.length())?;
+        Ok(Self {
+            timeout: None,
+            wanted: (0..model.outputs.len()).map(|index| (index, true)).collect(),
+            inputs: model.inputs.pack(model.inputs.place(tail.decode([&input], limits)?)?)?,
+            id: None,
+            buffers: tail.reservation,
+            model,
+        })
+    }
+
+    /// Each output that is wanted, unless it is absent.
+    fn run(&self, cancellation: &Cancellation) -> Result<Vec<Option<Value>>, Error> {
         let interrupt = || cancellation.check();
         let inputs = self.inputs.iter().map(Tensor::borrow).collect::<Result<Vec<_>, _>>()?;
-        self.session.with_context(|context| {
+        let parts = || self.wanted.iter().map(|&(index, _)| &self.model.outputs[index]);
+        let mut positions: Vec<_> = parts().flat_map(|part| part.positions()).collect();
+        positions.sort_unstable();
+        positions.dedup();
+        self.model.session.with_context(|context| {
             let options = RunOptions { interrupt: Some(&interrupt), ..RunOptions::default() };
             cancellation.watch(|| {
-                context.run_until_idle(&inputs, options)?;
-                context.outputs()
+                compute(context, &inputs, &positions, options)?;
+                parts().map(|part| part.output(context)).collect()
             })
         })
     }
 
     /// The reply, which keeps `reservation` until all of it is sent.
-    fn reply(self, outputs: &Outputs, mut reservation: Reservation) -> Answer {
+    fn reply(self, outputs: &[Option<Value>], mut reservation: Reservation) -> Answer {
         drop((self.inputs, self.buffers));
-        let (specs, mut tail) = (&self.session.signature().outputs, Vec::new());
-        let sent = self.wanted.iter().map(|&(index, is_binary)| {
-            Sent::new(&specs[index].name, &outputs[index], is_binary.then_some(&mut tail))
-        });
-        let outputs = sent.collect::<Result<_, _>>()?;
-        let (model_name, id) = (&*self.model, self.id.as_deref());
-        let json = ReplyJson { model_name, model_version: VERSION, id, outputs };
+        let (model, mut sent, mut tail) = (&self.model, Vec::new(), Vec::new());
+        for (&(index, is_binary), output) in self.wanted.iter().zip(outputs) {
+            let (name, Some(output)) = (model.outputs[index].name(), output) else { continue };
+            if is_binary {
+                reservation.buffer(tensors::binary_size(output))?;
+            }
+            sent.push(Sent::new(name, output, is_binary.then_some(&mut tail))?);
+        }
+        let (model_version, id) = (model.version.to_string(), self.id.as_deref());
+        let json = ReplyJson { model_name: &model.name, model_version, id, outputs: sent };
         let json = encode(&json, &mut reservation)?;
-        reservation.buffer(tail.iter().map(|bytes| bytes.len()).sum())?;
 
         let (reservation, json_length, is_binary) =
             (Arc::new(reservation), json.len(), !tail.is_empty());
@@ -183,17 +215,33 @@ impl Inference {
     }
 }
 
+/// Computes the outputs at these `positions`. It leaves no work on a GPU even if it is interrupted,
+/// so that the watchdog can tell one that hangs.
+fn compute(
+    context: &mut Context,
+    inputs: &[TensorRef],
+    positions: &[usize],
+    options: RunOptions,
+) -> Result<(), Error> {
+    if positions.len() == context.signature().outputs.len() {
+        return context.run_until_idle(inputs, options);
+    }
+    let inputs: Vec<_> = inputs.iter().cloned().map(BoundTensor::from).collect();
+    let ran = context.run_some(Bindings { inputs: &inputs, outputs: &[] }, positions, options);
+    ran.or_else(|stopped| context.wait(None).and(Err(stopped)))
+}
+
 impl RequestJson<'_> {
-    fn wanted(&self, session: &Session) -> Result<Vec<(usize, bool)>, Error> {
-        let signature = session.signature();
+    fn wanted(&self, outputs: &Parts) -> Result<Vec<(usize, bool)>, Error> {
         let all_binary = self.parameters.get("binary_data_output")?.unwrap_or(false);
         let Some(Tensors(named)) = self.outputs.as_ref().filter(|named| !named.0.is_empty()) else {
-            return Ok((0..signature.outputs.len()).map(|index| (index, all_binary)).collect());
+            return Ok((0..outputs.len()).map(|index| (index, all_binary)).collect());
         };
         let mut wanted = Vec::new();
         for WantedJson { name, parameters } in named {
-            parameters.check()?;
-            let index = session.output_index(name)?;
+            parameters.refuse("classification")?;
+            parameters.refuse("shared_memory_region")?;
+            let index = outputs.index(name)?;
             let is_new = wanted.iter().all(|&(earlier, _)| earlier != index);
             ensure!(is_new, BadInput, "output `{name}` is asked for twice");
             wanted.push((index, parameters.get("binary_data")?.unwrap_or(all_binary)));
@@ -221,7 +269,6 @@ fn encode(json: &ReplyJson, reservation: &mut Reservation) -> Result<Vec<u8>, Re
     }
 
     let mut counted = Counted(Ok(Vec::new()), reservation);
-    // Only `counted` can fail, and it keeps the reason.
-    let _ = serde_json::to_writer(BufWriter::new(&mut counted), json);
-    counted.0
+    let written = serde_json::to_writer(BufWriter::new(&mut counted), json);
+    counted.0.and_then(|text| written.map(|()| text).map_err(Refusal::bad_request))
 }

@@ -14,8 +14,8 @@ use std::{
 };
 
 use hyper::{body::Bytes, header::HeaderValue};
-use pumice::{Error, OptionOwner, Options, Purpose, Runtime, files};
-use pumice_core::{error, memory::Charge};
+use pumice::{Error, OptionOwner, Options, Purpose, Runtime, Value, files};
+use pumice_core::{error, memory::Charge, onnx::write::write_strings};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
@@ -37,7 +37,7 @@ use crate::{
         admission::{Reservation, blocking, spawn},
         model_options::{self, Settings},
         reply::{self, Answer, Refusal},
-        repository::hide,
+        repository::{ModelName, Stored, hide},
         request::{self, Request, RequestBody},
         state::Server,
         supervisor,
@@ -103,12 +103,15 @@ async fn keep_alive(caller: &mpsc::Sender<Bytes>) {
     }
 }
 
-/// The server's options, and then those that the model called `name` has of its own. Those that shape
+/// The server's options, and then the `own` ones of the model called `name`. Those that shape
 /// the graph are as they come out under what a caller has `asked` for.
-fn served_options(server: &Server, name: &str, asked: &Settings) -> Result<Settings, Refusal> {
+fn served_options(
+    server: &Server,
+    name: &str,
+    own: Settings,
+    asked: &Settings,
+) -> Result<Settings, Refusal> {
     let repository = &server.repository;
-    let refusal = |why| repository.without_folder(&why);
-    let own = model_options::beside(&repository.path(name)?).map_err(refusal)?;
     let shapes_graph = |(key, _): &(String, _)| {
         Options::key(key).is_ok_and(|key| key.owner() == OptionOwner::Graph)
     };
@@ -117,8 +120,8 @@ fn served_options(server: &Server, name: &str, asked: &Settings) -> Result<Setti
         runtime.with_options(&model_options::options_of(&graph)?)
     };
     // A loaded model knows what its layers came to, those of the request that loaded it included.
-    let served = match repository.state(name) {
-        Ok(session) => session.runtime().clone(),
+    let served = match repository.served(ModelName { name, version: None }) {
+        Ok(served) => served.session.runtime().clone(),
         Err(_) => over(&repository.runtime, &own)?,
     };
     let graph = over(&served, asked)?.graph_options().into_iter();
@@ -163,13 +166,13 @@ impl Job {
         }
         command.flags.iter().for_each(|(flag, value)| job.pass(flag, value.as_ref()));
         command.options.iter().for_each(|(key, value)| job.pass_option(key, value));
-        if !inputs.is_empty() {
-            let arrays = inputs.iter().map(|(name, tensor)| (&**name, tensor));
-            job.pass_file("inputs", &files::encode_npz(arrays)?)?;
-        }
+        job.pass_inputs(&inputs)?;
         for (flag, contents) in &reads {
             subcommand.allow(flag, subcommand.reads).map_err(forbidden)?;
-            job.pass_file(flag, contents.bytes())?;
+            let Value::Tensor(contents) = contents else {
+                return Err(Refusal::bad_request(format_args!("the {flag} must be UINT8")));
+            };
+            job.pass_file(flag, flag, contents.bytes())?;
         }
         for (flag, extension) in command.writes {
             let mut path = job.folder.path().join(&flag);
@@ -192,14 +195,15 @@ impl Job {
             ModelSource::Served(name) => {
                 // It runs as it is served, but for what only concerns the server's own process.
                 let servers_own = ["device", "threads", "reserve", "save"];
-                for (key, value) in served_options(server, name, asked)? {
+                let Stored { path, settings, .. } = server.repository.stored(name)?;
+                for (key, value) in served_options(server, name, settings, asked)? {
                     if key.trim() == "tuning_results_path" {
                         self.copy_tuning_results(Path::new(&value))?;
                     } else if !servers_own.iter().any(|word| key.contains(word)) {
                         self.pass_option(&key, value);
                     }
                 }
-                server.repository.path(name)
+                Ok(path)
             }
             ModelSource::Uploaded(files) => {
                 // It stays within the server's limits.
@@ -238,8 +242,26 @@ impl Job {
         self.pass("option", Some(format!("{key}={value}")));
     }
 
-    fn pass_file(&mut self, flag: &str, contents: &[u8]) -> Result<(), Error> {
-        let path = self.folder.path().join(flag);
+    /// Strings go as ONNX's tensors, because NumPy would pad each to the length of the longest.
+    fn pass_inputs(&mut self, inputs: &[(String, Value)]) -> Result<(), Error> {
+        let mut arrays = Vec::new();
+        for (at, (name, value)) in inputs.iter().enumerate() {
+            match value {
+                Value::Strings(strings) => {
+                    let file = write_strings(name, strings);
+                    self.pass_file("inputs", &format!("strings-{at}.pb"), &file)?;
+                }
+                numbers => arrays.push((&**name, numbers)),
+            }
+        }
+        if arrays.is_empty() {
+            return Ok(());
+        }
+        self.pass_file("inputs", "inputs", &files::encode_npz(arrays)?)
+    }
+
+    fn pass_file(&mut self, flag: &str, name: &str, contents: &[u8]) -> Result<(), Error> {
+        let path = self.folder.path().join(name);
         fs::write(&path, contents).map_err(failed_to(format_args!("store the {flag}")))?;
         self.pass(flag, Some(path));
         Ok(())

@@ -2,17 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use pumice::TensorSpec;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    protocol::tensors::{Metadata, Parameters},
+    protocol::{metadata::Metadata, parameters::Parameters, parts::Part},
     server::{
         cancellation::Cancellation,
         model_options::{self, ParameterJson},
         reply::{self, Answer, Refusal},
-        repository::VERSION,
+        repository::{ModelName, Served},
         request::{self, Request},
         state::{Phase, Server},
     },
@@ -20,35 +19,42 @@ use crate::{
 
 const PLATFORM: &str = "onnx_onnxv1";
 
-pub fn metadata(server: &Server, name: &str) -> Answer {
-    let [inputs, outputs] = specs(server, name, |spec| json!(spec))?;
+pub fn metadata(server: &Server, model: ModelName) -> Answer {
+    let loaded = server.repository.versions(model)?;
+    let versions: Vec<_> = loaded.iter().map(|served| served.version.to_string()).collect();
+    let Served { inputs, outputs, .. } = &*loaded[loaded.len() - 1];
+    let [inputs, outputs] =
+        [inputs, outputs].map(|parts| parts.iter().map(Metadata::of).collect::<Vec<_>>());
     reply::ok(&json!({
-        "name": name, "versions": [VERSION], "platform": PLATFORM,
+        "name": model.name, "versions": versions, "platform": PLATFORM,
         "inputs": inputs, "outputs": outputs,
     }))
 }
 
 /// The metadata in Triton's form.
-pub fn config(server: &Server, name: &str) -> Answer {
-    let form = |Metadata { name, datatype, shape, .. }| {
-        let data_type = format!("TYPE_{datatype}");
+pub fn config(server: &Server, model: ModelName) -> Answer {
+    let served = server.repository.served(model)?;
+    let tensor = |part: &Part| {
+        let Metadata { name, datatype, shape, .. } = Metadata::of(part);
+        let data_type = format!("TYPE_{}", if part.is_text() { "STRING" } else { &datatype });
         json!({ "name": name, "data_type": data_type, "dims": shape })
     };
-    let [input, output] = specs(server, name, form)?;
-    let options = server.repository.session(name)?.runtime().graph_options().into_iter();
+    let input = |part: &Part| {
+        let mut input = tensor(part);
+        if part.is_optional() {
+            input["optional"] = true.into();
+        }
+        input
+    };
+    let input: Value = served.inputs.iter().map(input).collect();
+    let output: Value = served.outputs.iter().map(tensor).collect();
+    let options = served.session.runtime().graph_options().into_iter();
     let parameters: BTreeMap<_, _> =
         options.map(|(key, string_value)| (key, ParameterJson { string_value })).collect();
     reply::ok(&json!({
-        "name": name, "platform": PLATFORM, "backend": "pumice", "max_batch_size": 0,
-        "input": input, "output": output, "parameters": parameters,
+        "name": model.name, "platform": PLATFORM, "backend": "pumice", "max_batch_size": 0,
+        "version_policy": served.policy, "input": input, "output": output, "parameters": parameters,
     }))
-}
-
-/// A model's inputs and its outputs, each in some `form`.
-fn specs(server: &Server, name: &str, form: fn(Metadata) -> Value) -> Result<[Value; 2], Refusal> {
-    let session = server.repository.session(name)?;
-    let list = |specs: &[TensorSpec]| specs.iter().map(Metadata::of).map(form).collect();
-    Ok([list(&session.signature().inputs), list(&session.signature().outputs)])
 }
 
 /// The body of a request to the repository, which may be empty.
@@ -64,27 +70,22 @@ impl<'a> RepositoryJson<'a> {
     fn parse(json: &'a [u8]) -> Result<Self, Refusal> {
         if json.is_empty() { Ok(Self::default()) } else { request::parse(json) }
     }
-
-    /// For any request but a load. No model depends on another, so there are no dependents to unload.
-    fn without_options(self) -> Result<Self, Refusal> {
-        if let Some(key) = self.parameters.keys().find(|&key| key != "unload_dependents") {
-            return Err(Refusal::bad_request(format_args!("parameter `{key}` is refused here")));
-        }
-        Ok(self)
-    }
 }
 
 pub async fn index(server: &Arc<Server>, request: &mut Request) -> Answer {
     let (message, shared) = (request.read(server).await?, server.clone());
     let list = move || {
-        let only_ready =
-            RepositoryJson::parse(&message.open(&shared.limits)?.0)?.without_options()?.ready;
-        let entry = |name: String| match shared.repository.state(&name) {
-            Ok(_) => Some(json!({ "name": name, "version": VERSION, "state": "READY" })),
-            Err(_) if only_ready => None,
-            Err(reason) => Some(json!({ "name": name, "state": "UNAVAILABLE", "reason": reason })),
+        let only_ready = RepositoryJson::parse(&message.open_json(&shared.limits)?.0)?.ready;
+        let ready = |served: &Arc<Served>| {
+            let version = served.version.to_string();
+            json!({ "name": served.name, "version": version, "state": "READY" })
         };
-        reply::ok(&shared.repository.names().into_iter().filter_map(entry).collect())
+        let entries = |name: String| match shared.repository.state(&name) {
+            Ok(versions) => versions.iter().map(ready).collect(),
+            Err(_) if only_ready => Vec::new(),
+            Err(reason) => vec![json!({ "name": name, "state": "UNAVAILABLE", "reason": reason })],
+        };
+        reply::ok(&shared.repository.names().into_iter().flat_map(entries).collect())
     };
     server.parser.run(list).await
 }
@@ -93,9 +94,9 @@ pub async fn index(server: &Arc<Server>, request: &mut Request) -> Answer {
 pub async fn load(server: &Arc<Server>, name: &str, request: &mut Request) -> Answer {
     let (cancellation, _cancel) = Cancellation::new(server);
     let work = move |server: &Server, name: &str, json: RepositoryJson| {
-        let options = model_options::options_of(&model_options::requested(&json.parameters)?)?;
-        let path = server.repository.path(name)?;
-        let loaded = server.repository.load(name, &path, &options, &|| cancellation.check());
+        let requested = model_options::requested(&json.parameters)?;
+        let location = server.repository.locate(name)?;
+        let loaded = server.repository.load(name, &location, &requested, &|| cancellation.check());
         Ok(loaded.inspect_err(|error| server.notice(error))?)
     };
     tokio::select! {
@@ -104,11 +105,9 @@ pub async fn load(server: &Arc<Server>, name: &str, request: &mut Request) -> An
     }
 }
 
+/// No model depends on another, so Triton's `unload_dependents` changes nothing.
 pub async fn unload(server: &Arc<Server>, name: &str, request: &mut Request) -> Answer {
-    change(server, name, request, |server, name, json| {
-        json.without_options().and_then(|_| server.repository.unload(name))
-    })
-    .await
+    change(server, name, request, |server, name, _| server.repository.unload(name)).await
 }
 
 async fn change(
@@ -121,7 +120,7 @@ async fn change(
     let (place, shared, name) = (server.admit(&request.client)?, server.clone(), name.to_owned());
     let checked_work = move || {
         let _place = place;
-        let (json, _) = message.open(&shared.limits)?;
+        let (json, _) = message.open_json(&shared.limits)?;
         work(&shared, &name, RepositoryJson::parse(&json)?)
     };
     server.loader.run(checked_work).await?;

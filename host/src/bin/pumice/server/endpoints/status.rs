@@ -13,8 +13,8 @@ use crate::{
     },
 };
 
-const EXTENSIONS: [&str; 4] =
-    ["binary_tensor_data", "model_configuration", "model_repository", "pumice"];
+const EXTENSIONS: [&str; 5] =
+    ["binary_tensor_data", "model_configuration", "model_repository", "parameters", "pumice"];
 
 pub fn about() -> Answer {
     let version = env!("CARGO_PKG_VERSION");

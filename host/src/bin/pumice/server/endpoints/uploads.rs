@@ -23,7 +23,7 @@ pub async fn missing(server: &Arc<Server>, request: &mut Request) -> Answer {
     server.uploads()?;
     let (message, shared) = (request.read(server).await?, server.clone());
     let sift = move || {
-        let (json, _tail) = message.open(&shared.limits)?;
+        let (json, _held) = message.open_json(&shared.limits)?;
         reply::ok(&shared.uploads()?.missing(request::parse(&json)?)?.into())
     };
     server.parser.run(sift).await
