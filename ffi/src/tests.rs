@@ -11,8 +11,7 @@ use std::{
 };
 
 use log::LevelFilter;
-
-use crate::{logging, ort::OrtGetApiBase};
+use pumice_common::{logging, ort_api::OrtGetApiBase};
 
 const CHILD: &str = "PUMICE_TEST_CHILD";
 

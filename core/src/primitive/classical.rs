@@ -28,8 +28,8 @@ pub enum Classical {
         /// Whether to upper case, or else to lower.
         to_upper: bool,
     },
-    /// Writes `f64`s, `i64`s or `u64`s as strings of at most [`Self::PRINTED`] bytes.
-    Print,
+    /// Writes `f64`s, `i64`s or `u64`s as strings.
+    Print(Notation),
     /// Reads strings as `F64`, `I64` or `U64`.
     Parse(DType),
     /// Whether all of each of strings matches.
@@ -57,6 +57,22 @@ pub enum Classical {
     /// From `f32` `[rows, pairs]`, the chance that the first of each pair of so many classes beats the
     /// second, to the chance of each class. This is the second method of Wu, Lin and Weng (2004).
     Couple(usize),
+}
+
+/// How a float is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notation {
+    /// As by C's `%.8g`.
+    General,
+    /// As by C's `%f`, within the range of `f32`.
+    Fixed,
+}
+
+impl Notation {
+    /// The most bytes that a number takes.
+    pub fn most_bytes(self) -> usize {
+        if self == Self::General { 20 } else { 48 }
+    }
 }
 
 /// How a string comes apart.
@@ -124,16 +140,13 @@ pub mod tree {
 }
 
 impl Classical {
-    /// The most bytes of a printed number.
-    pub const PRINTED: usize = 20;
-
     pub(super) fn name(&self) -> &'static str {
         match self {
             Self::FindNumber | Self::FindString => "find",
             Self::Equal => "equal_strings",
             Self::Join => "join",
             Self::ChangeCase { .. } => "change_case",
-            Self::Print => "print",
+            Self::Print(_) => "print",
             Self::Parse(_) => "parse",
             Self::Match(_) => "match",
             Self::Split(_) => "split",
@@ -145,14 +158,15 @@ impl Classical {
     }
 
     pub(super) fn argument_count(&self) -> usize {
-        matches!(self, Self::Join | Self::ChangeCase { .. } | Self::Print | Self::Split(_)).into()
+        matches!(self, Self::Join | Self::ChangeCase { .. } | Self::Print(_) | Self::Split(_))
+            .into()
     }
 
     pub(super) fn output_types(&self, first: DType) -> Vec<DType> {
         match self {
             Self::FindNumber | Self::FindString => vec![DType::I64],
             Self::Equal | Self::Match(_) => vec![DType::Bool],
-            Self::Join | Self::ChangeCase { .. } | Self::Print => vec![DType::I64, DType::U8],
+            Self::Join | Self::ChangeCase { .. } | Self::Print(_) => vec![DType::I64, DType::U8],
             Self::Parse(dtype) => vec![*dtype],
             Self::Split(_) => vec![DType::I64; 2],
             Self::Hash(_) => vec![DType::U32],
@@ -167,7 +181,7 @@ impl Classical {
             per_axis([facts.dims_of_rank(0, 2)?[0], Dim::from(columns)])
         };
         Ok(match *self {
-            Self::Join | Self::ChangeCase { .. } | Self::Print => {
+            Self::Join | Self::ChangeCase { .. } | Self::Print(_) => {
                 vec![facts.dims(0)?.clone(), argument(facts)?]
             }
             Self::Split(_) => {

@@ -28,7 +28,7 @@ use alloc::{vec, vec::Vec};
 pub use append::Appended;
 pub use attention::Attention;
 #[cfg(feature = "classical")]
-pub use classical::{Aggregate, Classical, Ngrams, Splitter, tree};
+pub use classical::{Aggregate, Classical, Ngrams, Notation, Splitter, tree};
 pub use expr::{Binary, Expr, Term, TermId, Unary};
 pub use frame::{Crop, Frame, Pixels, YCbCr};
 pub use inference::Inference;

@@ -18,5 +18,5 @@ pub use layout::{
     Layout, Order, Strides, coalesce, for_each_index, for_each_offset, try_for_each_index,
 };
 pub use quantized::{Codebook, Numbers, QuantizedRows, QuantizedTensor};
-pub use shape::{MAX_RANK, PerAxis, Shape, per_axis, resolve_axis, stray_index};
+pub use shape::{MAX_RANK, PerAxis, Shape, is_stray_index, per_axis, resolve_axis, stray_index};
 pub use strings::Strings;

@@ -1,3 +1,4 @@
+use alloc::string::ToString;
 use core::{
     fmt,
     ops::{Deref, DerefMut},
@@ -29,9 +30,16 @@ pub fn resolve_axis(axis: i64, rank: usize) -> Result<usize> {
         .ok_or_else(|| error!(BadInput, "axis {axis} does not exist in a tensor of rank {rank}"))
 }
 
+const STRAY: &str = "is outside an axis of size";
+
 /// How every device refuses an index that came from data.
 pub fn stray_index(index: impl fmt::Display, size: impl fmt::Display) -> Error {
-    error!(BadInput, "index {index} is outside an axis of size {size}")
+    error!(BadInput, "index {index} {STRAY} {size}")
+}
+
+/// Whether `error` is a [`stray_index`], wherever it is said to have happened.
+pub fn is_stray_index(error: &Error) -> bool {
+    error.to_string().contains(STRAY)
 }
 
 /// The size of each axis. The bytes of a dense tensor of this shape fit an `isize`, whatever its

@@ -3,13 +3,13 @@
 use std::{ffi::c_void, mem::MaybeUninit, ptr};
 
 use pumice::{DeviceBuffer, Result, Runtime};
+use pumice_common::boundary::{Memory, array, array_mut, dispose, required};
 
 use super::{
     runtime::pumice_runtime,
     status::{answer, create, pumice_status, status},
     tensor::{pumice_memory, pumice_tensor},
 };
-use crate::boundary::{Memory, array, array_mut, dispose, required};
 
 /// Memory on a runtime's device, within its limit, that runs use in place. With no GPU it is the
 /// host's, so the same program works everywhere.

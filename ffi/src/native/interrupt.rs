@@ -7,10 +7,10 @@ use std::{
 };
 
 use pumice::Result;
+use pumice_common::boundary::dispose;
 use pumice_core::ensure;
 
 use super::status::{create, pumice_status};
-use crate::boundary::dispose;
 
 /// A flag by which any thread stops the runs and loads that were given it.
 pub struct pumice_canceller(AtomicBool);

@@ -3,6 +3,7 @@
 use std::{ffi::c_char, mem::MaybeUninit};
 
 use pumice::{Result, Session, Shape, SignatureExt};
+use pumice_common::boundary::{array, item, required};
 use pumice_core::error;
 
 use super::{
@@ -11,7 +12,6 @@ use super::{
     status::{answer, pumice_status, status},
     tensor::pumice_tensor,
 };
-use crate::boundary::{array, item, required};
 
 /// The bytes that a model needs for inputs of certain shapes, over all its devices.
 #[repr(C)]

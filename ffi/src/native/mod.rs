@@ -2,7 +2,7 @@
 //! C programmer, and items have their C names. The header's preamble, in `cbindgen.toml`, is the
 //! safety contract of every function.
 //!
-//! Depends on `boundary`, `elements` and `logging`.
+//! Depends on `boundary`, `dlpack`, `elements` and `logging` of `pumice-common`.
 
 #![allow(non_camel_case_types, reason = "items have their C names")]
 

@@ -8,6 +8,7 @@ use std::{
 };
 
 use pumice::{Bytes, Dimension, LoadSource, Options, Result, Session, TensorSpec};
+use pumice_common::boundary::{self, array, c_string, dispose, item, required, text};
 use pumice_core::{heap, onnx::dtype_code};
 
 use super::{
@@ -16,7 +17,6 @@ use super::{
     status::{answer, create, pumice_status},
     tensor::PUMICE_MAX_RANK,
 };
-use crate::boundary::{self, array, c_string, dispose, item, required, text};
 
 /// How many times its own size it may take to make a C string of a text.
 const C_STRING_GROWTH: usize = 4;

@@ -3,6 +3,7 @@
 use std::{mem::MaybeUninit, ptr};
 
 use pumice::{Bindings, Bound, BoundTensor, Context, Result, RunOptions, Session};
+use pumice_common::boundary::{Memory, array, array_mut, dispose, item, required};
 use pumice_core::{ensure, error};
 
 use super::{
@@ -11,7 +12,6 @@ use super::{
     status::{answer, create, pumice_status, status},
     tensor::{memory, pumice_tensor},
 };
-use crate::boundary::{Memory, array, array_mut, dispose, item, required};
 
 /// The memory of one run at a time. It keeps the outputs of its last run, and a repeat run on the
 /// same shapes allocates nothing.

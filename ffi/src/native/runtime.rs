@@ -10,9 +10,9 @@ use pumice::{
     Options, Result, Runtime,
     gpu::{CallerAllocator, CallerStream},
 };
+use pumice_common::boundary::{c_string, dispose, required, text};
 
 use super::status::{create, pumice_status, status};
-use crate::boundary::{c_string, dispose, required, text};
 
 /// The settings of a runtime and of its models.
 pub struct pumice_options(Options);

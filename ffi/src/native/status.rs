@@ -9,8 +9,7 @@ use std::{
 
 use log::{Level, LevelFilter};
 use pumice::{ErrorKind, Result};
-
-use crate::{
+use pumice_common::{
     boundary::{Failure, c_string, contain, required},
     logging,
 };

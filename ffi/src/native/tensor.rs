@@ -7,10 +7,10 @@ use std::{
 };
 
 use pumice::{Bound, BoundTensor, Context, DType, Layout, Result, Runtime, Shape};
+use pumice_common::boundary::{Memory, bound, dtype, required, text};
 use pumice_core::{bail, ensure, error, onnx::dtype_code, tensor::MAX_RANK};
 
 use super::status::{answer, pumice_status};
-use crate::boundary::{Memory, bound, dtype, required, text};
 
 /// The most axes that a tensor can have.
 pub const PUMICE_MAX_RANK: usize = 12;

@@ -16,8 +16,7 @@ use pumice::{
     ErrorKind,
     gpu::driver::{Compiler, Driver, MathLibrary, Platform},
 };
-
-use crate::{logging, ort::OrtGetApiBase};
+use pumice_common::{logging, ort_api::OrtGetApiBase};
 
 /// The exit status of a process whose thread made all its calls without being stopped.
 const FINISHED: i32 = 7;

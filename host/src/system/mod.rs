@@ -25,4 +25,6 @@ pub use on_demand::read_on_demand;
 pub use pages::PageSource;
 pub use snapshot::snapshot_of;
 pub use stack::{current_stack, stack_for};
-pub use text::{decode_text, quote_non_finite, read_text};
+#[cfg(feature = "files")]
+pub use text::read_text;
+pub use text::{decode_text, quote_non_finite};

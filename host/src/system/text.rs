@@ -2,12 +2,9 @@
 //!
 //! Not `encoding_rs`, whose tables would add 160 KB to libpumice, and which would refuse Latin-1.
 
-use std::path::Path;
-
-use pumice_core::Result;
-
 /// Reads the text file at `path`, in UTF-8, UTF-16 or Latin-1.
-pub fn read_text(path: &Path) -> Result<String> {
+#[cfg(feature = "files")]
+pub fn read_text(path: &std::path::Path) -> pumice_core::Result<String> {
     Ok(decode_text(&super::read(path)?))
 }
 

@@ -2,7 +2,7 @@
 
 use super::{
     strings::{parsed, printed},
-    tables::{AnyTensor, length},
+    tables::{AnyTensor, length, order_of, vector},
 };
 use crate::{
     Result, bail,
@@ -10,7 +10,7 @@ use crate::{
     ensure,
     graph::{Like, Var},
     operators::{Op, common::checked, item::Item},
-    primitive::{Indexing, Primitive},
+    primitive::{Indexing, Notation, Primitive},
     tensor::{DType, Strings, Tensor},
 };
 
@@ -70,8 +70,11 @@ pub fn zip_map(op: Op) -> Result<Item> {
     let keys = op.required_table(&["classlabels_strings", "classlabels_int64s"])?;
     let x = op.floats(0)?;
     let rows = x.reshape_to(&[x.dims(0, -1).product(), [length(&keys) as i64].like(x)]);
-    let keys = Item::from(AnyTensor::constant(op.builder, &keys)?).into();
-    Ok(Item::Map { values: Item::Tensor(rows).into(), keys, is_batch: true })
+    // ONNX Runtime's maps are sorted.
+    let order = vector(op.builder, &order_of(&keys))?;
+    let keys = AnyTensor::constant(op.builder, &keys)?.moved(|keys| keys.gather(order, 0));
+    let values = Item::Tensor(rows.gather(order, 1)).into();
+    Ok(Item::Map { values, keys: Item::from(keys).into(), is_batch: true })
 }
 
 pub fn dict_vectorizer(op: Op) -> Result<Item> {
@@ -87,7 +90,7 @@ pub fn cast_map(op: Op) -> Result<Item> {
     let ([keys, values], count) = (map(&op)?, op.int("max_map", 1)?);
     let values = match op.choice("cast_to", &types)? {
         Some(dtype) => parsed(values, dtype).cast(dtype).into(),
-        None => printed(values),
+        None => printed(values, Notation::Fixed),
     };
     let keys = keys.elements;
     if op.choice("map_form", &[("DENSE", true), ("SPARSE", false)])? {

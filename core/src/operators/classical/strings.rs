@@ -8,7 +8,7 @@ use crate::{
     graph::{Like, Var},
     onnx::{Attribute, STRING, Type},
     operators::{Op, container::placeholder, item::Item},
-    primitive::{Classical, Primitive},
+    primitive::{Classical, Notation, Primitive},
     tensor::{DType, Strings},
 };
 
@@ -35,8 +35,8 @@ pub fn with_strings<'g>(op: &Op<'g>, lower: Lowering<'_, 'g>) -> Result<Option<V
         "SequenceEmpty" if names_strings("dtype")? => {
             placeholder(op.builder, &Type::Sequence(Type::Strings(None).into()))?
         }
-        "Cast" if names_strings("to")? => printed(op.any_tensor(0)?).into(),
-        "CastLike" if is_strings(1) => printed(op.any_tensor(0)?).into(),
+        "Cast" if names_strings("to")? => printed(op.any_tensor(0)?, Notation::General).into(),
+        "CastLike" if is_strings(1) => printed(op.any_tensor(0)?, Notation::General).into(),
         _ if !(0..op.inputs.len()).any(is_strings) => return Ok(None),
         "Cast" | "CastLike" => {
             let to = op.optional(1).map(|like| Ok(like.dtype()));
@@ -110,10 +110,14 @@ pub fn broadcast<'g>(a: AnyTensor<'g>, b: AnyTensor<'g>) -> Result<[Var<'g>; 4]>
 }
 
 /// `x` as strings.
-pub fn printed(x: AnyTensor) -> AnyTensor {
+pub fn printed(x: AnyTensor, notation: Notation) -> AnyTensor {
     let AnyTensor { elements, text: None } = x else { return x };
-    let bytes = elements.shape().product() * Classical::PRINTED as i64;
-    AnyTensor::made(Classical::Print, &[elements.rounded().cast(widest(elements.dtype()))], bytes)
+    let bytes = elements.shape().product() * notation.most_bytes() as i64;
+    AnyTensor::made(
+        Classical::Print(notation),
+        &[elements.rounded().cast(widest(elements.dtype()))],
+        bytes,
+    )
 }
 
 /// `x` as numbers of the widest type like `dtype`, if it is strings.

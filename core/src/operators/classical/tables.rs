@@ -110,6 +110,17 @@ fn sorted<K: Ord>(keys: impl ExactSizeIterator<Item = K>) -> (Vec<K>, Vec<i64>) 
     (keys, order)
 }
 
+/// The last position of each distinct string or integer among `keys`, from the least.
+pub fn order_of(keys: &Value) -> Vec<i64> {
+    let mut order = match keys {
+        Value::Strings(keys) => sorted(keys.iter()).1,
+        Value::Tensor(keys) => sorted(keys.to_vec::<i64>().into_iter()).1,
+        _ => unreachable!("attributes hold only tensors"),
+    };
+    order.pop();
+    order
+}
+
 /// The bits of `number`, with one zero and one NaN.
 fn float_key(number: f64) -> i64 {
     if number.is_nan() { -1 } else { (number + 0.0).to_bits() as i64 }

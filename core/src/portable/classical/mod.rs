@@ -88,7 +88,7 @@ fn run(step: &Classical, call: &Call, [first, second]: [&mut [u8]; 2]) -> Result
         Classical::ChangeCase { to_upper } => {
             text::change_case(call, to_upper, text::Writer::new(first, second))
         }
-        Classical::Print => text::print(call, text::Writer::new(first, second)),
+        Classical::Print(notation) => text::print(call, notation, text::Writer::new(first, second)),
         Classical::Parse(dtype) => text::parse(call, dtype, typed_mut(first)),
         Classical::Match(ref pattern) => text::matches(call, pattern, first),
         Classical::Hash(seed) => text::hash(call, seed, typed_mut(first)),

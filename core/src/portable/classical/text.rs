@@ -5,7 +5,7 @@ use core::fmt::{self, Write};
 use super::{Call, typed_mut};
 use crate::{
     Result, ensure, error,
-    primitive::Pattern,
+    primitive::{Notation, Pattern},
     tensor::{DType, Scalar, Strings},
 };
 
@@ -100,10 +100,13 @@ pub fn change_case(call: &Call, to_upper: bool, mut writer: Writer) -> Result<()
     })
 }
 
-pub fn print(call: &Call, mut writer: Writer) -> Result<()> {
+pub fn print(call: &Call, notation: Notation, mut writer: Writer) -> Result<()> {
     call.numbers::<u64>(0).iter().try_for_each(|&bits| {
         call.interrupt.spend(64 * Call::BYTE_CYCLES)?;
         let _ = match call.layouts[0].dtype {
+            DType::F64 if notation == Notation::Fixed => {
+                write!(writer, "{:.6}", f64::from_bits(bits) as f32)
+            }
             DType::F64 => print_float(f64::from_bits(bits), &mut writer),
             DType::I64 => write!(writer, "{}", bits as i64),
             _ => write!(writer, "{bits}"),

@@ -1,6 +1,6 @@
 //! The formats of a table, and what their readers and writers exchange.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 /// A way to save a [`Table`](super::Table).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +13,17 @@ pub enum Format {
     Json,
     /// ONNX Runtime's `calibration.cache`.
     Cache,
+}
+
+impl Format {
+    /// JSON or a FlatBuffer if the name ends so, and otherwise TensorRT's text.
+    pub fn of_path(path: &Path) -> Self {
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("json") => Self::Json,
+            Some("flatbuffers") => Self::FlatBuffers,
+            _ => Self::TensorRt,
+        }
+    }
 }
 
 /// As a file lists them: a name may come twice.

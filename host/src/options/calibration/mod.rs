@@ -53,6 +53,11 @@ impl Table {
         json::encode(&self.0)
     }
 
+    /// Replaces the file at `path`, all at once.
+    pub fn save(&self, path: &Path, format: Format) -> Result<()> {
+        system::write_atomically(path, &self.encode(format)?)
+    }
+
     /// The table as a file.
     pub fn encode(&self, format: Format) -> Result<Vec<u8>> {
         match format {

@@ -1,0 +1,44 @@
+"""Compiling a model ahead of time, and calibrating it for int8."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from os import PathLike
+from typing import Literal
+
+from . import _native
+from ._convert import Array, from_array
+from ._environment import follow_log_level
+from ._options import Settings, as_text
+from ._session import Model
+
+
+def compile_model(
+    model: Model,
+    output: str | PathLike[str],
+    archs: Sequence[str] = (),
+    options: Settings | None = None,
+) -> None:
+    """Write a model that starts at once on `archs`, such as `avx2` or `gfx1103`, or else here."""
+    follow_log_level()
+    _native.compile(model, output, archs, list(as_text(options).items()))
+
+
+def calibrate(
+    model: Model,
+    samples: Iterable[Mapping[str, Array]],
+    output: str | PathLike[str],
+    method: Literal["min-max", "percentile", "entropy"] = "percentile",
+    percentile: float = 99.999,
+    options: Settings | None = None,
+) -> dict[str, float]:
+    """Write the table of ranges that int8 needs, and give them. Each sample is a run's inputs.
+
+    The samples are read twice, so those of an iterator are all kept in memory.
+    """
+    follow_log_level()
+    calibrator = _native.Calibrator(model, list(as_text(options).items()), method, percentile)
+    if isinstance(samples, Iterator):
+        samples = list(samples)
+    while calibrator.start_pass():
+        for sample in samples:
+            calibrator.observe({name: from_array(array) for name, array in sample.items()})
+    return calibrator.save(output)
