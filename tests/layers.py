@@ -13,7 +13,8 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from pathlib import Path
 
-ROOTS = ["core/src/lib.rs", "host/src/lib.rs", "host/src/bin/pumice/main.rs", "ffi/src/lib.rs"]
+CRATES = ["core", "host", "ffi", "ffi/common", "ffi/python"]
+ROOTS = [*(f"{crate}/src/lib.rs" for crate in CRATES), "host/src/bin/pumice/main.rs"]
 
 NOT_CODE = re.compile(r"""//[^\n]*|\br(#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'""", re.DOTALL)
 TESTS = re.compile(

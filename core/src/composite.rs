@@ -10,7 +10,7 @@
 //!
 //! Depends on `signature` and `tensor`.
 
-use alloc::{boxed::Box, vec, vec::Vec};
+use alloc::{boxed::Box, collections::BTreeMap, vec, vec::Vec};
 use core::fmt;
 
 use crate::{
@@ -224,6 +224,43 @@ impl Value {
         match &joined(element, tensors.iter(), None)?[..] {
             [spans, text] => Strings::from_parts(spans, text).map(Self::Strings),
             numbers => Ok(Self::Tensor(numbers[0].clone())),
+        }
+    }
+
+    /// The last position of each distinct string or integer in a tensor, from the least.
+    pub fn sorting_order(&self) -> Vec<usize> {
+        match self {
+            Self::Strings(all) => {
+                all.iter().zip(0..).collect::<BTreeMap<_, _>>().into_values().collect()
+            }
+            Self::Tensor(all) => all
+                .to_vec::<i64>()
+                .into_iter()
+                .zip(0..)
+                .collect::<BTreeMap<_, _>>()
+                .into_values()
+                .collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The vector of a tensor's elements at these row-major `positions`, which it must have.
+    pub fn picked(&self, positions: &[usize]) -> Result<Self> {
+        let pick = |tensor: &Tensor| {
+            let all = tensor.to_dense()?;
+            Tensor::from_scalars(
+                all.dtype(),
+                &[positions.len()],
+                positions.iter().map(|&at| all.at(at)),
+            )
+        };
+        match self {
+            Self::Tensor(numbers) => pick(numbers).map(Self::Tensor),
+            Self::Strings(strings) => {
+                let [spans, text] = strings.parts()?;
+                Strings::from_parts(&pick(&spans)?, &text).map(Self::Strings)
+            }
+            _ => bail!(BadInput, "expected a tensor, found {}", self.noun()),
         }
     }
 

@@ -19,6 +19,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -100,6 +101,39 @@ template <class All> pumice_tensor output(const char *name, All &elements) {
   static_assert(!std::is_const_v<std::remove_pointer_t<decltype(std::data(elements))>>);
   return input(name, {}, elements);
 }
+
+// A tensor of strings `x` as the two that carry it: `x`, the start and length of each, and `x.text`.
+class Strings {
+ public:
+  Strings() = default;
+  Strings(std::initializer_list<std::string_view> all) {
+    for (std::string_view one : all) push_back(one);
+  }
+  Strings(std::vector<int64_t> spans, std::vector<uint8_t> text)
+      : spans_(std::move(spans)), text_(std::move(text)) {}
+
+  void push_back(std::string_view one) {
+    if (one.size() > max_text - text_.size()) throw Error(PUMICE_BAD_INPUT, "the strings are too long");
+    spans_.push_back(int64_t(text_.size()) << 32 | int64_t(one.size()));
+    text_.insert(text_.end(), one.begin(), one.end());
+  }
+  size_t size() const { return spans_.size(); }
+  std::string_view at(size_t index) const {
+    std::string_view text(reinterpret_cast<const char *>(text_.data()), text_.size());
+    return text.substr(size_t(spans_.at(index) >> 32), uint32_t(spans_[index]));
+  }
+
+  // The two inputs, which borrow from this.
+  pumice_tensor spans(const char *name, List<const size_t> shape) const {
+    return input(name, shape, spans_);
+  }
+  pumice_tensor text(const char *name) const { return input(name, {text_.size()}, text_); }
+
+ private:
+  static constexpr size_t max_text = INT32_MAX;
+  std::vector<int64_t> spans_;
+  std::vector<uint8_t> text_;
+};
 
 namespace detail {
 
@@ -260,6 +294,8 @@ class Context : public detail::Owner<pumice_context, pumice_context_free> {
     check(pumice_context_read(get(), index, &target));
     return elements;
   }
+  // A copy of the strings whose spans are output `index`, and whose text is the next.
+  Strings read_strings(size_t index) { return {read<int64_t>(index), read<uint8_t>(index + 1)}; }
 };
 
 }  // namespace pumice

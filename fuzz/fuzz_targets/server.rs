@@ -50,14 +50,16 @@ struct Command {
 
 const FLAGS: &str = "--listen 127.0.0.1:0 --device cpu --threads 1 --allow-upload --max-upload 1MiB \
                      --max-body 1MiB --max-tensor 1MiB --client-timeout 0.2 --option mem_limit=64MiB";
-/// Each is served under its name, as a model that gives back a matrix of it.
+/// Each is served under its name, as a model that gives back a matrix of it. `text` takes strings.
 const TYPES: [DType; 6] = [DType::F32, DType::F16, DType::F64, DType::I64, DType::U8, DType::Bool];
 
 libfuzzer_sys::fuzz_target!(init: start(), |input: &[u8]| {
     let reply = ask(input);
     assert!(!reply.starts_with(b"HTTP/1.1 500"), "{}", reply.escape_ascii());
     if input.windows(6).any(|word| word == b"unload") {
-        TYPES.iter().for_each(|name| _ = ask(format!("POST /v2/repository/models/{name}/load").as_bytes()));
+        for name in TYPES.iter().map(DType::to_string).chain(["text".into()]) {
+            ask(format!("POST /v2/repository/models/{name}/load").as_bytes());
+        }
     }
 });
 
@@ -78,6 +80,8 @@ fn start() {
         let file = write_model(&Model::new(21, graph));
         pumice::files::write_atomically(&models.join(format!("{dtype}.onnx")), &file).unwrap();
     }
+    let classifier = include_bytes!("../../tests/cases/text-classifier/model.onnx");
+    pumice::files::write_atomically(&models.join("text.onnx"), classifier).unwrap();
     let words = ["serve", "--models", models.to_str().unwrap()];
     let Command { flags } = Command::parse_from(words.into_iter().chain(FLAGS.split_whitespace()));
     thread::spawn(move || server::main(&flags).unwrap());

@@ -78,10 +78,25 @@ static void a_buffer_holds_what_was_written() {
   CHECK(status_of([&] { buffer.write("abcd", 5); }) == PUMICE_BAD_INPUT);
 }
 
+static void strings_go_in_and_come_out() {
+  pumice::Model model(pumice::Runtime({{"device", "cpu"}}), "tests/cases/text-classifier/model.onnx");
+  pumice::Strings reports = {"The FAN is very loud", "door left open", "\u00e9, hot!"};
+  pumice::Context context(model);
+  context.run({reports.spans("report", {3, 1}), reports.text("report.text")});
+  pumice::Strings labels = context.read_strings(model.output_index("output_label"));
+  CHECK(labels.size() == 3 && labels.at(0) == "noise" && labels.at(2) == "heat");
+  pumice::Strings classes = context.read_strings(model.output_index("output_probability.keys"));
+  std::vector<float> scores = context.read<float>(model.output_index("output_probability"));
+  CHECK(scores.size() == 3 * classes.size());
+  auto best = std::max_element(scores.begin(), scores.begin() + classes.size());
+  CHECK(classes.at(best - scores.begin()) == "noise");
+}
+
 int main(int argc, char **argv) {
   CHECK(argc == 2);
   folder = argv[1];
   TEST(open_sizes_are_named_predicted_and_run);
   TEST(a_model_has_its_own_precision);
   TEST(a_buffer_holds_what_was_written);
+  TEST(strings_go_in_and_come_out);
 }

@@ -497,7 +497,6 @@ def string_operators() -> dict[str, Node]:
         "negated": r"[^a-z\d]+",
         "not_word": r"\W+",
         "letters": r"\p{L}+",
-        "script": r"\p{Han}+",
         "posix": "[[:upper:][:digit:]]+",
         "anchors": "^a$",
         "boundary": r"\ba\b.*",
@@ -606,7 +605,6 @@ def microsoft() -> dict[str, Node]:
         "tokenize_matrix": tokenizer(lines.reshape(2, 2), separators=[" "]),
         "tokenize_no_tokens": tokenizer(text(["", " "]), separators=[" "]),
         "tokenize_no_tokens_marked": tokenizer(text(["", " "]), separators=[" "], mark=1),
-        "tokenize_nothing": tokenizer(text([]), separators=[" "]),
         "tokenize_long_matches": tokenizer(lines, tokenexp=r"\p{L}+", mincharnum=3),
         "tokenize_long_pieces": tokenizer(lines, separators=[" ", ";"], mincharnum=3),
     }
@@ -652,13 +650,11 @@ def moves() -> dict[str, Node]:
         Node("Compress", WORDS, mask, axis=1),
         Node("ReverseSequence", WORDS, i64([2, 3]), batch_axis=0, time_axis=1),
         Node("OneHot", i64([0, 2]), i64(3), text(["off", "on"])),
-        Node("Unique", WORDS.ravel(), outputs=4),
         Node("SequenceConstruct", WORDS, update),
         Node("SplitToSequence", WORDS, axis=1, keepdims=0),
         Node("Optional", WORDS),
     ]
     return {f"strings_through_{node.proto.op_type}": node for node in nodes} | {
-        "strings_unique_unsorted": Node("Unique", WORDS.ravel(), outputs=4, sorted=0),
         "strings_reshaped_to_nothing": Node("Reshape", WORDS[:0], i64([3, 0]), allowzero=1),
     }
 
@@ -671,9 +667,24 @@ NODES = {
     )
     for name, node in group().items()
 }
+# ONNX Runtime gives some rows of these a label that is not the class with the highest score.
+MISLABELLED = [name for name in NODES if name.startswith("binary_shares") and "LOGISTIC" in name]
+MISLABELLED.append("svm_classifier_2_no_vectors")
 
 
-@pytest.mark.parametrize("name", NODES)
+@pytest.mark.parametrize("name", MISLABELLED)
+def test_a_label_is_the_class_with_the_highest_score(name: str) -> None:
+    node = NODES[name]
+    (_, scores), (labels, found) = (
+        open_session(ort, node.model()).run(None, node.feed) for ort in (onnxruntime, pumice)
+    )
+    assert_same(found, scores)
+    (listed,) = (it for it in node.proto.attribute if it.name.startswith("classlabels"))
+    classes = [*listed.ints, *map(bytes.decode, listed.strings)]
+    assert labels.tolist() == [classes[best] for best in scores.argmax(axis=1)]
+
+
+@pytest.mark.parametrize("name", [name for name in NODES if name not in MISLABELLED])
 def test_a_node_agrees_with_fixed_and_with_dynamic_shapes(name: str) -> None:
     node = NODES[name]
     # ONNX Runtime's inverse of erf is good to three digits.
@@ -709,6 +720,7 @@ SPECIFIED = {
         text([["", "é"]]),
     ),
     "cast_map_of_strings": (Node("CastMap", {3: "12", 1: "-7.5"}), f32([[-7.5, 12]])),
+    "tokenize_nothing": (tokenizer(text([]), separators=[" "]), text([]).reshape(0, 0)),
     "extract_no_features": (Node("ArrayFeatureExtractor", ROWS, i64([])), ROWS[:, :0]),
     "normalize_row": (Node("StringNormalizer", text([["the", "é"]]), **STOP), text([["é"]])),
     "normalize_row_to_nothing": (Node("StringNormalizer", text([["the"]]), **STOP), text([[""]])),
@@ -765,7 +777,6 @@ MISTAKES = {
     "word_as_float": Node("Cast", text(["one"]), to=TensorProto.FLOAT),
     "empty_string_as_integer": Node("Cast", text([""]), to=TensorProto.INT64),
     "tokenizer_without_a_rule": tokenizer(WORDS),
-    "tokenizing_rank_3": tokenizer(WORDS[None], separators=[" "]),
     "distance_of_unlike_widths": Node("CDist", ROWS, ROWS[:, :2]),
 }
 
@@ -833,29 +844,16 @@ GRAPHS: dict[str, tuple[str, list[dict[str, Any]]]] = {
         FLAGS,
     ),
     "loop": (
-        """(int64 trips, string x) => (string last, string[N] all) {
-            last, all = Loop(trips, "", x) <
-                body = trip (int64 at, bool go, string old) => (bool on, string more, string each) {
+        """(int64 trips, string x) => (string last) {
+            last = Loop(trips, "", x) <
+                body = trip (int64 at, bool go, string old) => (bool on, string more) {
                     on = Identity(go)
                     digit = Cast<to = 8>(at)
                     more = StringConcat(old, digit)
-                    each = Identity(more)
                 }
             >
         }""",
         [{"trips": i64(trips), "x": text("é")} for trips in (12, 0, 1)],
-    ),
-    "scan": (
-        """(string[3] start, string[N, 3] x) => (string[3] last, string[N, 3] all) {
-            last, all = Scan(start, x) <
-                num_scan_inputs = 1,
-                body = step (string[3] so_far, string[3] row) => (string[3] more, string[3] each) {
-                    more = StringConcat(so_far, row)
-                    each = Identity(so_far)
-                }
-            >
-        }""",
-        [{"start": WORDS[0], "x": WORDS}],
     ),
     "sequence": (
         """(seq(string[N]) xs, string[M] x) => (seq(string[K]) rest, string[L] first, string[J] all)
@@ -873,14 +871,6 @@ GRAPHS: dict[str, tuple[str, list[dict[str, Any]]]] = {
             one = SequenceInsert(none, x)
         }""",
         [{"x": WORDS[1]}],
-    ),
-    "sequence_map": (
-        """(seq(string[N]) xs) => (seq(string[N]) ys) {
-            ys = SequenceMap(xs) <
-                body = each (string[N] x) => (string[N] y) { y = StringConcat(x, x) }
-            >
-        }""",
-        [{"xs": PAIR}],
     ),
     "optional": (
         """(optional(string[N]) x) => (string[M] y) {
@@ -906,3 +896,36 @@ GRAPHS: dict[str, tuple[str, list[dict[str, Any]]]] = {
 def test_a_graph_of_strings_or_maps_agrees_run_after_run(name: str) -> None:
     graph, feeds = GRAPHS[name]
     assert_agree(parse(graph), *feeds)
+
+
+UNSUPPORTED = {
+    "Unicode property": r"""(string[N] x) => (bool[N] y) {
+        y = RegexFullMatch<pattern = "\\p{Han}+">(x)
+    }""",
+    "Unique.*strings": "(string[N] x) => (string[M] y) { y = Unique(x) }",
+    "Loop.*stacked": """(int64 trips, string x) => (string[N] all) {
+        all = Loop(trips, "") <
+            body = trip (int64 at, bool go) => (bool on, string each) {
+                on = Identity(go)
+                each = Identity(x)
+            }
+        >
+    }""",
+    "Scan.*strings": """(string[N, 3] x) => (string[N, 3] all) {
+        all = Scan(x) <
+            num_scan_inputs = 1,
+            body = step (string[3] row) => (string[3] each) { each = StringConcat(row, row) }
+        >
+    }""",
+    "SequenceMap.*strings": """(seq(string[N]) xs) => (seq(string[N]) ys) {
+        ys = SequenceMap(xs) <
+            body = each (string[N] x) => (string[N] y) { y = StringConcat(x, x) }
+        >
+    }""",
+}
+
+
+@pytest.mark.parametrize("cause", UNSUPPORTED)
+def test_what_pumice_lacks_is_refused_at_load(cause: str) -> None:
+    with pytest.raises(pumice.errors.Fail, match=cause):
+        open_session(pumice, parse(UNSUPPORTED[cause]))

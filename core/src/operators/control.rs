@@ -197,6 +197,8 @@ fn scalar(x: Var, dtype: DType) -> Var {
 }
 
 fn tensors<'g>(items: &[Item<'g>]) -> Result<Vec<Var<'g>>> {
+    let is_tensor = items.iter().all(|item| matches!(item, Item::Tensor(_)));
+    ensure!(is_tensor, Unsupported, "only tensors of numbers can be stacked or scanned");
     items.iter().map(Item::tensor).collect()
 }
 

@@ -1,85 +1,109 @@
 //! Regular expressions in RE2's syntax, as ONNX has them.
 
-use alloc::{string::String, sync::Arc};
+use alloc::{string::String, sync::Arc, vec::Vec};
 use core::{fmt, ops::Range};
 
 use regex_automata::{
     Anchored, Input, MatchKind,
-    nfa::thompson::{
-        self, WhichCaptures,
-        pikevm::{Cache, PikeVM},
-    },
+    hybrid::dfa::{Cache, DFA},
+    nfa::thompson::{self, WhichCaptures},
     util::syntax,
 };
+use spin::mutex::SpinMutex;
 
 use crate::{Result, error, heap};
 
-/// The most heap that a compiled expression may take.
-const MAX_BYTES: usize = 8 << 20;
+/// The most heap that each of an expression's automata may take, and that its states may.
+const MAX_BYTES: usize = 2 << 20;
 
-/// A compiled expression. A search takes time in proportion to its size times the text's.
+/// A compiled expression. A search takes time in proportion to the text, at worst times its size.
 #[derive(Clone)]
 pub struct Pattern(Arc<Compiled>);
 
 struct Compiled {
     source: String,
-    /// Finds where the first match starts.
-    first: PikeVM,
-    /// Finds how far it can reach from there.
-    longest: PikeVM,
+    /// One for each [`Search`].
+    automata: [DFA; 3],
+    /// The states that searches have worked out, for the next ones.
+    idle: SpinMutex<Vec<[Cache; 3]>>,
+}
+
+#[derive(Clone, Copy)]
+enum Search {
+    /// For the end of the first match.
+    First,
+    /// From there back to its start.
+    Back,
+    /// From a start to the furthest end.
+    Longest,
 }
 
 /// A [`Pattern`] with the memory for searching.
 pub struct Matcher<'a> {
     compiled: &'a Compiled,
-    caches: [Cache; 2],
+    /// `None` only while it is dropped.
+    caches: Option<[Cache; 3]>,
 }
 
 impl Pattern {
     /// Compiles `source`.
     pub fn new(source: &str) -> Result<Self> {
-        heap::ensure_room(MAX_BYTES)?;
+        heap::ensure_room(source.len().saturating_mul(1024).saturating_add(4 * MAX_BYTES))?;
         let refuse = |why: &dyn fmt::Display| {
             error!(Unsupported, "the expression {source:?} cannot be used: {why}")
         };
         let parsed = syntax::parse(&translated(source)).map_err(|why| refuse(&why))?;
-        let config = thompson::Config::new()
-            .nfa_size_limit(Some(MAX_BYTES))
-            .which_captures(WhichCaptures::Implicit);
-        let machine = thompson::Compiler::new().configure(config).build_from_hir(&parsed);
-        let machine = machine.map_err(|why| refuse(&why))?;
-        let build = |kind| {
-            let mut builder = PikeVM::builder();
-            builder.configure(PikeVM::config().match_kind(kind));
-            builder.build_from_nfa(machine.clone()).map_err(|why| refuse(&why))
+        let build = |kind, is_reversed| {
+            let config = thompson::Config::new().which_captures(WhichCaptures::None);
+            let config = config.nfa_size_limit(Some(MAX_BYTES)).reverse(is_reversed);
+            let machine = thompson::Compiler::new().configure(config).build_from_hir(&parsed);
+            let config = DFA::config().match_kind(kind).cache_capacity(MAX_BYTES);
+            let mut builder = DFA::builder();
+            builder.configure(config.skip_cache_capacity_check(true));
+            builder.build_from_nfa(machine.map_err(|why| refuse(&why))?).map_err(|why| refuse(&why))
         };
-        let (first, longest) = (build(MatchKind::LeftmostFirst)?, build(MatchKind::All)?);
-        Ok(Self(Arc::new(Compiled { source: source.into(), first, longest })))
+        let (first, all) = (MatchKind::LeftmostFirst, MatchKind::All);
+        let automata = [build(first, false)?, build(all, true)?, build(all, false)?];
+        Ok(Self(Arc::new(Compiled { source: source.into(), automata, idle: SpinMutex::default() })))
     }
 
-    /// Takes the heap for searches.
+    /// Takes the memory of an earlier matcher, or else new.
     pub fn matcher(&self) -> Matcher<'_> {
-        let caches = [&self.0.first, &self.0.longest].map(PikeVM::create_cache);
-        Matcher { compiled: &self.0, caches }
+        let idle = self.0.idle.lock().pop();
+        let caches = idle.unwrap_or_else(|| self.0.automata.each_ref().map(DFA::create_cache));
+        Matcher { compiled: &self.0, caches: Some(caches) }
     }
 }
 
 impl Matcher<'_> {
     /// The longest of the first matches in `text` that start at `from` or later.
     pub fn find(&mut self, text: &str, from: usize) -> Option<Range<usize>> {
-        let rest = Input::new(text).range(from..);
-        let start = self.compiled.first.find(&mut self.caches[0], rest)?.start();
-        Some(start..self.reach(text, start)?)
+        let end = self.search(Search::First, text, from..text.len())?;
+        let start = self.search(Search::Back, text, from..end)?;
+        Some(start..self.search(Search::Longest, text, start..text.len())?)
     }
 
     /// Whether all of `text` matches.
     pub fn matches(&mut self, text: &str) -> bool {
-        self.reach(text, 0) == Some(text.len())
+        self.search(Search::Longest, text, 0..text.len()) == Some(text.len())
     }
 
-    fn reach(&mut self, text: &str, start: usize) -> Option<usize> {
-        let rest = Input::new(text).range(start..).anchored(Anchored::Yes);
-        Some(self.compiled.longest.find(&mut self.caches[1], rest)?.end())
+    fn search(&mut self, search: Search, text: &str, within: Range<usize>) -> Option<usize> {
+        let automaton = &self.compiled.automata[search as usize];
+        let cache = &mut self.caches.as_mut()?[search as usize];
+        let input = Input::new(text).range(within);
+        let found = match search {
+            Search::First => automaton.try_search_fwd(cache, &input),
+            Search::Back => automaton.try_search_rev(cache, &input.anchored(Anchored::Yes)),
+            Search::Longest => automaton.try_search_fwd(cache, &input.anchored(Anchored::Yes)),
+        };
+        Some(found.expect("no automaton is told to give up")?.offset())
+    }
+}
+
+impl Drop for Matcher<'_> {
+    fn drop(&mut self) {
+        self.compiled.idle.lock().extend(self.caches.take());
     }
 }
 

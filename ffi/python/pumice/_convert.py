@@ -120,7 +120,7 @@ def to_value(given: Any, declared: str) -> Value:
     try:
         return from_array(np.asarray(given, numpy_type(BY_ONNX_NAME[declared])))
     except (TypeError, ValueError, OverflowError) as why:
-        raise InvalidArgument(f"expected {declared}: {why}") from why
+        raise RuntimeError(f"expected {declared}: {why}") from why
 
 
 def string_array(strings: list[str | bytes], shape: list[int]) -> Array:

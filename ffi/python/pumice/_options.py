@@ -56,6 +56,15 @@ class OrtExecutionProviderDevicePolicy(IntEnum):
 class SessionOptions:
     """How to load a model. `set_option` gives any of Pumice's own options."""
 
+    # A misspelt attribute must not pass in silence.
+    __slots__ = (
+        "_native", "_providers", "enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse",
+        "enable_profiling", "execution_mode", "execution_order", "graph_optimization_level",
+        "inter_op_num_threads", "intra_op_num_threads", "log_severity_level", "log_verbosity_level",
+        "logid", "optimized_model_filepath", "profile_file_prefix", "use_deterministic_compute",
+        "use_per_session_threads",
+    )  # fmt: skip
+
     def __init__(self) -> None:
         """Start with ONNX Runtime's defaults."""
         self.intra_op_num_threads = 0

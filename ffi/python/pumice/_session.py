@@ -107,6 +107,7 @@ class InferenceSession:
             [NodeArg(*argument) for argument in group] for group in self._sess.arguments()
         )
         self._providers = self._sess.providers()
+        given.pop(CPU, None)
         self._provider_options = {name: given.get(name, {}) for name in self._providers}
 
     def run(
@@ -151,6 +152,8 @@ class InferenceSession:
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         """Run on what is bound."""
+        if iobinding._session is not self._sess:
+            raise ValueError("the binding is another session's")
         try:
             iobinding._binding.run(self._sess, run_options)
         except Error as why:
@@ -181,7 +184,7 @@ class InferenceSession:
         return self._providers
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        """Give the options that each of those was given."""
+        """Give the options that each of those but the CPU's was given."""
         return self._provider_options
 
     def set_providers(

@@ -60,6 +60,8 @@ class OrtValue:
     ) -> "OrtValue":
         """Make a tensor of zeros, or of empty strings."""
         element = type_code(element_type)
+        if any(size < 0 for size in shape):
+            raise RuntimeError(f"the shape {shape} has a negative size")
         if element == STRING:
             return cls(Value.from_strings(shape, []))
         return cls(Value.zeros(element, shape, _place(device_type, device_id)))
@@ -164,6 +166,7 @@ class IOBinding:
 
     def __init__(self, session: HasSession) -> None:
         """Start with nothing bound."""
+        self._session = session._sess
         self._binding = _native.Binding(session._sess)
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from onnx import ModelProto
-from onnx.backend.base import BackendRep
 
 from ._environment import get_available_providers, get_device
 from ._session import InferenceSession, Model
@@ -12,20 +11,20 @@ from ._session import InferenceSession, Model
 __all__ = ["is_compatible", "prepare", "run", "supports_device"]
 
 
-class PreparedModel(BackendRep):
+class PreparedModel:
     """A session that takes its inputs in order."""
 
     def __init__(self, session: InferenceSession) -> None:
         """Wrap the session."""
         self._session = session
 
-    def run(self, inputs: Any, **kwargs: object) -> tuple[Any, ...]:
+    def run(self, inputs: Any, **kwargs: object) -> list[Any]:
         """Give all outputs for a list of inputs, for a mapping of them, or for the only one."""
         if not isinstance(inputs, Mapping):
             names = [argument.name for argument in self._session.get_inputs()]
             listed = inputs if isinstance(inputs, list | tuple) else [inputs]
             inputs = dict(zip(names, listed, strict=False))
-        return tuple(self._session.run(None, inputs))
+        return self._session.run(None, inputs)
 
 
 def supports_device(device: str) -> bool:
@@ -53,6 +52,6 @@ def prepare(
 
 def run(
     model: ModelProto | Model, inputs: object, device: str = "CPU", **kwargs: object
-) -> tuple[Any, ...]:
+) -> list[Any]:
     """Load a model and run it once."""
     return prepare(model, device).run(inputs)

@@ -9,7 +9,7 @@ use pumice_common::{
 };
 use pyo3::{
     IntoPyObjectExt,
-    exceptions::PyValueError,
+    exceptions::{PyTypeError, PyValueError},
     prelude::*,
     types::{PyBytes, PyDict, PyList, PyString},
 };
@@ -188,6 +188,9 @@ impl Session {
         let mut fetch =
             |name: &str| outcome = outcome.clone().and(request.fetch(name, Destination::on_host()));
         match names {
+            Some(name) if name.is_instance_of::<PyString>() => {
+                return Err(PyTypeError::new_err("the outputs' names must be a list").into());
+            }
             Some(names) if names.len()? > 0 => {
                 for name in names.try_iter()? {
                     fetch(name?.cast::<PyString>()?.to_str()?);

@@ -37,7 +37,17 @@ struct Run<'a> {
     inputs: &'a [pumice_tensor],
     outputs: &'a mut [pumice_tensor],
     interrupt: Option<&'a dyn Fn() -> Result<()>>,
-    waits: bool,
+    mode: Mode,
+}
+
+#[derive(Clone, Copy)]
+enum Mode {
+    /// Computes only the outputs that are asked for.
+    Asked,
+    /// Computes them all, since the caller's context keeps them.
+    Whole,
+    /// As `Whole`, without waiting for the GPU.
+    Enqueued,
 }
 
 impl<'a> Run<'a> {
@@ -47,12 +57,13 @@ impl<'a> Run<'a> {
         (inputs, input_count): (*const pumice_tensor, usize),
         (outputs, output_count): (*mut pumice_tensor, usize),
         interrupt: &'a Option<impl Fn() -> Result<()>>,
+        mode: Mode,
     ) -> Result<Self> {
         // SAFETY: by the contract.
         let inputs = unsafe { array(inputs, input_count, "`inputs`") }?;
         // SAFETY: as above.
         let outputs = unsafe { array_mut(outputs, output_count, "`outputs`") }?;
-        Ok(Self { inputs, outputs, interrupt: interrupt.as_ref().map(|it| it as _), waits: true })
+        Ok(Self { inputs, outputs, interrupt: interrupt.as_ref().map(|it| it as _), mode })
     }
 
     fn place_inputs(&self, session: &Session, positions: &mut Vec<Option<usize>>) -> Result<()> {
@@ -120,11 +131,14 @@ impl<'a> Run<'a> {
     ) -> Result<()> {
         let bindings = Bindings { inputs: &lists.inputs, outputs: &lists.outputs };
         let options = RunOptions { interrupt: self.interrupt, ..RunOptions::default() };
-        if self.waits {
-            context.run_bound(bindings, options)?;
-        } else {
+        match self.mode {
+            Mode::Asked if (1..lists.outputs.len()).contains(&self.outputs.len()) => {
+                let wanted = (0..self.outputs.len()).map(|at| self.output_index(session, at));
+                context.run_some(bindings, &wanted.collect::<Result<Vec<_>>>()?, options)?;
+            }
+            Mode::Asked | Mode::Whole => context.run_bound(bindings, options)?,
             // SAFETY: `new` was promised the tensors until the run is done.
-            unsafe { context.enqueue(bindings, options) }?;
+            Mode::Enqueued => unsafe { context.enqueue(bindings, options) }?,
         }
         let mut outcome = Ok(());
         for position in 0..self.outputs.len() {
@@ -151,6 +165,7 @@ impl<'a> Run<'a> {
 }
 
 /// Runs `model` on all its inputs, and copies the outputs that are asked for into their buffers.
+/// Steps that those do not need are left out, unless none is asked for.
 /// `options` may be null. A buffer that is too small is PUMICE_BAD_INPUT; if it is on the host, all
 /// the outputs' shapes are still filled in.
 ///
@@ -174,8 +189,9 @@ pub unsafe extern "C" fn pumice_run(
         // SAFETY: the caller passes tensors and a canceller that last for the call.
         let interrupt = unsafe { interruption(options) };
         // SAFETY: as above.
-        let mut run =
-            unsafe { Run::new((inputs, input_count), (outputs, output_count), &interrupt) }?;
+        let mut run = unsafe {
+            Run::new((inputs, input_count), (outputs, output_count), &interrupt, Mode::Asked)
+        }?;
         let mut lists = BindingLists::default();
         run.bind(session, &mut lists)?;
         session.with_context(|context| run.execute(session, context, &lists))
@@ -194,8 +210,8 @@ pub extern "C" fn pumice_context_new(
     })
 }
 
-/// As pumice_run, in `context`. Where the sizes of outputs are not known, ask for none here, and
-/// use pumice_context_output and pumice_context_read.
+/// As pumice_run, in `context`, which computes and keeps every output. Where their sizes are not
+/// known, ask for none here, and use pumice_context_output and pumice_context_read.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pumice_context_run(
     context: Option<&mut pumice_context>,
@@ -208,7 +224,8 @@ pub unsafe extern "C" fn pumice_context_run(
     // SAFETY: the caller passes tensors and a canceller that last for the call.
     status(|| unsafe {
         let interrupt = interruption(options);
-        Run::new((inputs, input_count), (outputs, output_count), &interrupt)?.in_context(context)
+        Run::new((inputs, input_count), (outputs, output_count), &interrupt, Mode::Whole)?
+            .in_context(context)
     })
 }
 
@@ -229,8 +246,8 @@ pub unsafe extern "C" fn pumice_context_enqueue(
     // SAFETY: the caller passes tensors that last until the work is done, and a canceller.
     status(|| unsafe {
         let interrupt = interruption(options);
-        let run = Run::new((inputs, input_count), (outputs, output_count), &interrupt)?;
-        Run { waits: false, ..run }.in_context(context)
+        Run::new((inputs, input_count), (outputs, output_count), &interrupt, Mode::Enqueued)?
+            .in_context(context)
     })
 }
 

@@ -2,16 +2,7 @@
 //! and no `PUMICE_INTERNAL`. `calls.c` makes the calls, through the header that users have.
 
 #![no_main]
-#![allow(dead_code, reason = "ONNX Runtime's API uses the rest")]
 
-#[path = "../../../ffi/src/boundary.rs"]
-mod boundary;
-#[path = "../../../ffi/src/elements.rs"]
-mod elements;
-#[path = "../../../ffi/src/fork.rs"]
-mod fork;
-#[path = "../../../ffi/src/logging.rs"]
-mod logging;
 #[path = "../../../ffi/src/native/mod.rs"]
 mod native;
 

@@ -88,7 +88,8 @@ fn change_graph(graph: &mut Graph, random: &mut Rng) -> Option<()> {
             graph.initializers.push((name, small_tensor((*dtype)?, &sizes, random)?));
         }
         6 => {
-            let (operator, name) = (random.choice(Operator::all().collect::<Vec<_>>())?, random.choice(NEW_NAMES)?);
+            let (operator, name) =
+                (random.choice(Operator::all().collect::<Vec<_>>())?, random.choice(NEW_NAMES)?);
             let inputs: Vec<_> =
                 (0..random.u8(1..4)).filter_map(|_| random.choice(&names).copied()).collect();
             graph.nodes.push(Node {

@@ -14,7 +14,7 @@ mod picture;
 
 use std::path::Path;
 
-use pumice_core::{Limits, Result, error, onnx, tensor::Tensor};
+use pumice_core::{Limits, Result, composite::Value, error, onnx};
 
 use crate::system;
 pub use crate::system::{quote_non_finite, read_text, write_atomically};
@@ -26,14 +26,14 @@ pub use npz::{decode_npz, encode_npz};
 pub use parts::model_parts;
 pub use picture::Picture;
 
-/// What a file holds.
+/// What a file holds. Its tensors are of numbers or of strings.
 #[derive(Clone, Debug)]
 #[allow(clippy::large_enum_variant, reason = "there is one for each file")]
 pub enum Contents {
     /// A `.npy` file, which has no name for its tensor, or a `.pb` file, which may.
-    Tensor(Option<String>, Tensor),
+    Tensor(Option<String>, Value),
     /// An `.npz` file.
-    Archive(Vec<(String, Tensor)>),
+    Archive(Vec<(String, Value)>),
     /// A PNG or JPEG file.
     Picture(Picture),
 }
@@ -51,7 +51,7 @@ pub fn read(path: &Path, limits: &Limits) -> Result<Contents> {
             Err(error!(BadInput, "the file is a Git LFS pointer; fetch it with `git lfs pull`"))
         }
         // Protobuf has no signature.
-        _ => match onnx::read_tensor(&bytes) {
+        _ => match onnx::read_value(&bytes, None) {
             Ok((name, tensor)) => Ok(Contents::Tensor((!name.is_empty()).then_some(name), tensor)),
             Err(why) if path.extension().is_some_and(|extension| extension == "pb") => {
                 Err(error!(BadInput, "not a usable ONNX tensor: {why}"))

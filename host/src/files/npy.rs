@@ -44,16 +44,8 @@ pub trait Array {
     fn header_and_elements(&self) -> Result<(Vec<u8>, Bytes)>;
 }
 
-/// The row-major little-endian tensor of a `.npy` file of numbers in any order of axes and bytes.
-pub fn decode_npy(file: &Bytes) -> Result<Tensor> {
-    match decode_array(file)? {
-        Value::Tensor(tensor) => Ok(tensor),
-        _ => bail!(BadInput, "the array holds text, not numbers"),
-    }
-}
-
-/// As [`decode_npy`], of numbers or of text.
-pub(super) fn decode_array(file: &Bytes) -> Result<Value> {
+/// The row-major tensor of numbers or strings in a `.npy` file, whatever its order of axes and bytes.
+pub fn decode_npy(file: &Bytes) -> Result<Value> {
     let (header, start) = split_header(file)?;
     let damaged = || error!(BadInput, "the .npy header is damaged: `{}`", header.trim());
     let descr = value_of(&header, "descr").ok_or_else(damaged)?;

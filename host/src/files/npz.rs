@@ -10,39 +10,24 @@ use pumice_core::{
     Error, Limits, Result,
     composite::Value,
     ensure, error,
-    tensor::{Bytes, Tensor, zeroed_bytes},
+    tensor::{Bytes, zeroed_bytes},
 };
 use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
-use super::npy::{Array, decode_array, room_for};
+use super::npy::{Array, decode_npy, room_for};
 
 /// More than the archive's records for one member take beside its name, or than those at its end.
 const RECORDS: usize = 256;
 
-/// The arrays of an `.npz` file by name, or that of a `.npy` file as `arr_0`. An array `x` of text
-/// gives the tensors that a run takes for it: `x` and then `x.text`.
-pub fn decode_npz(file: &[u8], limits: &Limits) -> Result<Vec<(String, Tensor)>> {
-    if file.starts_with(b"\x93N") {
-        let mut copy = room_for(file.len())?;
-        copy.extend_from_slice(file);
-        return decode_member("arr_0", copy);
-    }
-    let (members, mut tensors) = (unzip(file, limits)?, Vec::new());
+/// The arrays of an `.npz` file by name: tensors of numbers or of strings.
+pub fn decode_npz(file: &[u8], limits: &Limits) -> Result<Vec<(String, Value)>> {
+    let members = unzip(file, limits)?;
     ensure!(!members.is_empty(), BadInput, "the archive holds no .npy arrays");
-    for (name, bytes) in members {
-        let decoded = decode_member(&name, bytes);
-        tensors.extend(decoded.map_err(|error| error.at(format_args!("array `{name}`")))?);
-    }
-    Ok(tensors)
-}
-
-fn decode_member(name: &str, file: Vec<u8>) -> Result<Vec<(String, Tensor)>> {
-    let tensors = match decode_array(&Bytes::new(file))? {
-        Value::Strings(strings) => strings.parts()?.into(),
-        Value::Tensor(tensor) => vec![tensor],
-        _ => Vec::new(),
+    let decode = |(name, bytes)| match decode_npy(&Bytes::new(bytes)) {
+        Ok(array) => Ok((name, array)),
+        Err(error) => Err(error.at(format_args!("array `{name}`"))),
     };
-    Ok([name.into(), format!("{name}.text")].into_iter().zip(tensors).collect())
+    members.into_iter().map(decode).collect()
 }
 
 /// The `.npz` file of `arrays`, each as [`encode_npy`](super::encode_npy) takes it. Of several with

@@ -55,8 +55,14 @@ impl Desk {
         self.write(name, files::encode_npy(tensor).unwrap());
     }
 
+    /// Those that hold numbers.
     pub fn read_arrays(&self, name: &str) -> Vec<(String, Tensor)> {
-        files::decode_npz(&self.read(name), &Default::default()).unwrap()
+        let arrays = files::decode_npz(&self.read(name), &Default::default()).unwrap();
+        let tensor = |(name, value)| match value {
+            pumice::Value::Tensor(tensor) => Some((name, tensor)),
+            _ => None,
+        };
+        arrays.into_iter().filter_map(tensor).collect()
     }
 
     /// `pumice` with the words of `line`, on the CPU unless they name a device.

@@ -138,7 +138,8 @@ fn strings_that_are_not_given_are_filled_for_every_command() {
     let desk = Desk::new();
     let notes = desk.succeeds(&format!("run {CLASSIFIER} -o y.npz --profile --end-to-end")).err;
     has(&notes, &["`report` is not given", "string 1x1"]);
-    assert_eq!(desk.read_arrays("y.npz")[0].0, "output_label");
+    let saved = files::decode_npz(&desk.read("y.npz"), &Default::default()).unwrap();
+    assert!(matches!(&saved[0], (name, Value::Strings(_)) if name == "output_label"));
     desk.succeeds(&format!("compile {CLASSIFIER} --arch cpu -o model.pumice"));
     let report = desk.json("compare model.pumice --shape report=4x1");
     let outputs = report["outputs"].as_array().unwrap();

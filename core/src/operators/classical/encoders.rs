@@ -2,7 +2,7 @@
 
 use super::{
     strings::{parsed, printed},
-    tables::{AnyTensor, length, order_of, vector},
+    tables::{AnyTensor, length, positions},
 };
 use crate::{
     Result, bail,
@@ -71,9 +71,9 @@ pub fn zip_map(op: Op) -> Result<Item> {
     let x = op.floats(0)?;
     let rows = x.reshape_to(&[x.dims(0, -1).product(), [length(&keys) as i64].like(x)]);
     // ONNX Runtime's maps are sorted.
-    let order = vector(op.builder, &order_of(&keys))?;
-    let keys = AnyTensor::constant(op.builder, &keys)?.moved(|keys| keys.gather(order, 0));
-    let values = Item::Tensor(rows.gather(order, 1)).into();
+    let order = keys.sorting_order();
+    let keys = AnyTensor::constant(op.builder, &keys.picked(&order)?)?;
+    let values = Item::Tensor(rows.gather(positions(op.builder, &order), 1)).into();
     Ok(Item::Map { values, keys: Item::from(keys).into(), is_batch: true })
 }
 

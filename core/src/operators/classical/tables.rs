@@ -63,28 +63,29 @@ impl<'g> AnyTensor<'g> {
     /// and NaN equals NaN.
     pub fn find_in(self, keys: &Value) -> Result<Var<'g>> {
         let builder = self.elements.builder();
-        let (step, sorted, order, sought) = match keys {
-            Value::Strings(keys) => {
-                let (sorted, order) = sorted(keys.iter());
-                let sorted = Value::Strings(Strings::new(&[sorted.len()], sorted)?);
-                let sorted = Self::constant(builder, &sorted)?.strings()?;
-                (Classical::FindString, sorted.to_vec(), order, self.strings()?.to_vec())
-            }
-            Value::Tensor(keys) => {
-                let (x, is_float) = (self.elements, keys.dtype().is_float());
+        let (x, mut keys) = (self.elements, keys.clone());
+        let (step, sought) = match &keys {
+            Value::Tensor(numbers) => {
+                let is_float = numbers.dtype().is_float();
                 let is_alike = self.text.is_none() && x.dtype().is_float() == is_float;
                 ensure!(is_alike, InvalidModel, "the input and the keys differ in type");
-                let (sorted, order) = match is_float {
-                    true => sorted(keys.to_vec().into_iter().map(float_key)),
-                    false => sorted(keys.to_vec::<i64>().into_iter()),
+                let whole: Vec<i64> = match is_float {
+                    true => numbers.to_vec().into_iter().map(float_key).collect(),
+                    false => numbers.to_vec(),
                 };
-                let x = if is_float { float_keys(x) } else { x.cast(DType::I64) };
-                (Classical::FindNumber, [vector(builder, &sorted)?].into(), order, [x].into())
+                keys = Value::Tensor(Tensor::new(&[whole.len()], &whole)?);
+                (
+                    Classical::FindNumber,
+                    [if is_float { float_keys(x) } else { x.cast(DType::I64) }].into(),
+                )
             }
-            _ => unreachable!("attributes hold only tensors"),
+            _ => (Classical::FindString, self.strings()?.to_vec()),
         };
+        let mut order = keys.sorting_order();
+        let sorted = Item::from(Self::constant(builder, &keys.picked(&order)?)?).parts();
         let found = builder.apply(Primitive::Classical(step), &[sought, sorted].concat());
-        Ok(vector(builder, &order)?.gather(found, 0))
+        order.push(length(&keys));
+        Ok(positions(builder, &order).gather(found, 0))
     }
 }
 
@@ -99,26 +100,6 @@ impl<'g> From<AnyTensor<'g>> for Item<'g> {
         let elements = Self::Tensor(elements);
         text.into_iter().fold(elements, |spans, text| Self::Strings { spans: spans.into(), text })
     }
-}
-
-/// The distinct `keys` in order; and the last position of each, followed by their number.
-fn sorted<K: Ord>(keys: impl ExactSizeIterator<Item = K>) -> (Vec<K>, Vec<i64>) {
-    let count = keys.len() as i64;
-    let positions: alloc::collections::BTreeMap<K, i64> = keys.zip(0..).collect();
-    let (keys, mut order): (Vec<_>, Vec<_>) = positions.into_iter().unzip();
-    order.push(count);
-    (keys, order)
-}
-
-/// The last position of each distinct string or integer among `keys`, from the least.
-pub fn order_of(keys: &Value) -> Vec<i64> {
-    let mut order = match keys {
-        Value::Strings(keys) => sorted(keys.iter()).1,
-        Value::Tensor(keys) => sorted(keys.to_vec::<i64>().into_iter()).1,
-        _ => unreachable!("attributes hold only tensors"),
-    };
-    order.pop();
-    order
 }
 
 /// The bits of `number`, with one zero and one NaN.
@@ -138,6 +119,11 @@ pub fn vector<'g, T: Element + Pod>(builder: &'g Builder, elements: &[T]) -> Res
     let mut bytes = zeroed_bytes(size_of_val(elements))?;
     bytes.copy_from_slice(bytemuck::cast_slice(elements));
     Ok(builder.constant(Tensor::from_bytes(T::DTYPE, &[elements.len()], Bytes::new(bytes))?))
+}
+
+/// A constant `i64` vector.
+pub fn positions<'g>(builder: &'g Builder, list: &[usize]) -> Var<'g> {
+    builder.integers(&list.iter().map(|&at| at as i64).collect::<Vec<_>>())
 }
 
 /// How many elements a table has.

@@ -201,7 +201,11 @@ impl Value {
             matches!(keys.element(), Some(ElementType::String | ElementType::Number(DType::I64)));
         ensure!(is_key, BadInput, "a map's keys are i64 or strings");
         ensure!(keys.shape() == values.shape(), BadInput, "a map has as many values as keys");
-        Ok(Self::Composite(pumice::Value::Map([keys, values].into()).into()))
+        // ONNX Runtime's maps are sorted.
+        let order = keys.sorting_order();
+        Ok(Self::Composite(
+            pumice::Value::Map([keys.picked(&order)?, values.picked(&order)?].into()).into(),
+        ))
     }
 
     /// What it holds now. Only a GPU's memory needs a `runtime`.

@@ -9,7 +9,6 @@ use clap::{Args, ValueEnum};
 use pumice::{
     Calibrator, Model, Result,
     calibration::{Format, Method},
-    files,
 };
 use pumice_core::{ensure, error};
 use serde_json::json;
@@ -86,7 +85,7 @@ pub fn main(flags: &Flags) -> Result<()> {
         }
     }
     let table = calibrator.table()?;
-    files::write_atomically(&flags.output, &table.encode(flags.format())?)?;
+    table.save(&flags.output, flags.format())?;
 
     let (tensors, samples) = (table.0.len(), samples.len());
     if flags.output_format.json {
@@ -101,11 +100,11 @@ pub fn main(flags: &Flags) -> Result<()> {
 
 impl Flags {
     fn format(&self) -> Format {
-        let extension = self.output.extension().and_then(|extension| extension.to_str());
-        match self.format.or_else(|| FormatName::from_str(extension?, true).ok()) {
+        match self.format {
             Some(FormatName::Json) => Format::Json,
             Some(FormatName::Flatbuffers) => Format::FlatBuffers,
-            Some(FormatName::Native) | None => Format::TensorRt,
+            Some(FormatName::Native) => Format::TensorRt,
+            None => Format::of_path(&self.output),
         }
     }
 }

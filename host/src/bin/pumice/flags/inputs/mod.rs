@@ -1,6 +1,5 @@
 //! A run's inputs, from files, from the command line and from filling.
 
-mod file;
 mod fill;
 mod image;
 
@@ -12,13 +11,13 @@ use std::{
 
 use clap::Args;
 use pumice::{
-    Error, Limits, Result, Role, Shape, Strings, Tensor, TensorSpec, Value, files,
+    Error, Limits, Result, Role, Shape, Strings, Tensor, TensorSpec, Value,
+    files::{self, Contents},
     parse_named_shape,
 };
 use pumice_core::{bail, ensure, error};
 
 use crate::protocol::parts::{Part, Parts};
-use file::InputFile;
 use fill::Fill;
 use image::ImageFlags;
 
@@ -60,8 +59,8 @@ impl InputFlags {
         for argument in &self.inputs {
             let (name, path) = split(argument, parts);
             let named = name.map(|name| part(parts, &name)).transpose()?;
-            let file = InputFile::read(path, parts, limits)?;
-            has_image |= matches!(file, InputFile::Picture(_));
+            let file = files::read(path, limits)?;
+            has_image |= matches!(file, Contents::Picture(_));
             given.extend(self.convert(file, named, parts).map_err(|why| why.at(path.display()))?);
         }
         if !has_image && self.image != ImageFlags::default() {
@@ -110,7 +109,7 @@ impl InputFlags {
     /// The inputs that a `file` gives, if its `-i` has `named` one or not.
     fn convert<'a>(
         &self,
-        file: InputFile,
+        file: Contents,
         named: Option<&'a Part>,
         parts: &'a Parts,
     ) -> Result<Vec<(&'a str, Value)>> {
@@ -127,8 +126,8 @@ impl InputFlags {
             }
         };
         let values = match file {
-            InputFile::Tensor(own, value) => vec![(target(own.as_deref())?, value)],
-            InputFile::Picture(picture) => {
+            Contents::Tensor(own, value) => vec![(target(own.as_deref())?, value)],
+            Contents::Picture(picture) => {
                 let part = target(None)?;
                 ensure!(
                     !part.is_text(),
@@ -139,7 +138,7 @@ impl InputFlags {
                 let spec = self.with_given_shape(&part.spec);
                 vec![(part, Value::Tensor(picture.to_tensor(&spec, &self.image.options())?))]
             }
-            InputFile::Archive(arrays) => match named {
+            Contents::Archive(arrays) => match named {
                 Some(part) => vec![(part, pick(arrays, part.name())?)],
                 None => distribute(arrays, parts)?,
             },
