@@ -4,6 +4,8 @@
 #include <onnxruntime_cxx_api.h>
 
 #include <algorithm>
+#include <filesystem>
+#include <fstream>
 #include <future>
 
 #include "check.h"
@@ -24,6 +26,11 @@ template <class Call> static bool fails(OrtErrorCode code, const char *words, Ca
     fprintf(stderr, "code %d: %s\n", error.GetOrtErrorCode(), error.what());
   }
   return false;
+}
+
+static std::string text_of(const std::string &path) {
+  std::ifstream file(path, std::ios::binary);
+  return {std::istreambuf_iterator<char>(file), {}};
 }
 
 struct Classifier {
@@ -77,9 +84,13 @@ static void outputs_go_where_they_are_bound() {
   Ort::IoBinding binding(classifier.session);
   binding.BindInput(classifier.names[0], classifier.input);
   binding.BindOutput(classifier.names[1], classifier.host);
+  CHECK(binding.GetOutputValues().size() == 1);
   classifier.session.Run({}, binding);
   CHECK(binding.GetOutputNames() == std::vector{classifier.output_name});
-  CHECK(agrees(binding.GetOutputValues().at(0).GetTensorData<float>(), answer));
+  std::vector<Ort::Value> fetched = binding.GetOutputValues();
+  std::fill_n(fetched.at(0).GetTensorMutableData<char>(), answer.size, 0);
+  classifier.session.Run({}, binding);
+  CHECK(agrees(fetched[0].GetTensorData<float>(), answer));
 
   Ort::AllocatorWithDefaultOptions allocator;
   int64_t shape[] = {1, int64_t(answer.size / sizeof(float))};
@@ -132,6 +143,14 @@ static void a_run_can_be_left_to_finish_or_be_terminated() {
                               &classifier.names[1], &scores, 1, finish, &done);
   CHECK(done.get_future().get() && agrees(scores.GetTensorData<float>(), answer));
 
+  const char *wrong = "wrong";
+  std::promise<bool> refused;
+  auto refuse = [](void *promise, OrtValue **, size_t, OrtStatus *status) {
+    static_cast<std::promise<bool> *>(promise)->set_value(Ort::Status(status).GetErrorCode() == ORT_INVALID_ARGUMENT);
+  };
+  classifier.session.RunAsync(options, &wrong, &classifier.input, 1, &classifier.names[1], &scores, 1, refuse, &refused);
+  CHECK(refused.get_future().get());
+
   CHECK(fails(ORT_FAIL, "terminated", [&] { classifier.check(options.SetTerminate()); }));
   options.UnsetTerminate().AddConfigEntry("memory.enable_memory_arena_shrinkage", "cpu:0");
   classifier.check(options);
@@ -150,13 +169,15 @@ static void what_is_wrong_or_missing_is_named() {
   Ort::SessionOptions options;
   CHECK(fails(ORT_NO_SUCHFILE, "absent.onnx", [&] { Ort::Session(*env, "absent.onnx", options); }));
   CHECK(fails(ORT_INVALID_PROTOBUF, "", [&] { Ort::Session(*env, "not a model", 11, options); }));
-  CHECK(fails(ORT_NOT_IMPLEMENTED, "EnableProfiling", [&] { options.EnableProfiling("x"); }));
+  CHECK(fails(ORT_NOT_IMPLEMENTED, "EnableOrtCustomOps", [&] { options.EnableOrtCustomOps(); }));
+  CHECK(fails(ORT_INVALID_ARGUMENT, "77", [&] { options.SetGraphOptimizationLevel(GraphOptimizationLevel(77)); }));
   CHECK(fails(ORT_NOT_IMPLEMENTED, "_CUDA", [&] { options.AppendExecutionProvider_CUDA({}); }));
   CHECK(fails(ORT_NOT_IMPLEMENTED, "QNN", [&] { options.AppendExecutionProvider("QNN"); }));
   CHECK(fails(ORT_INVALID_ARGUMENT, "argument 1", [] {
     Ort::ThrowOnError(Ort::GetApi().CreateSessionOptions(nullptr));
   }));
-  CHECK(!OrtGetApiBase()->GetApi(0) && !OrtGetApiBase()->GetApi(999));
+  auto *session = reinterpret_cast<OrtSession *>(&options);
+  CHECK(!Ort::Status(Ort::GetApi().CreateSession(*env, "absent.onnx", options, &session)).IsOK() && !session);
 
   options.AddConfigEntry("session.intra_op.allow_spinning", "0");
   Classifier classifier(options);
@@ -219,6 +240,74 @@ static void a_tensor_gives_its_memory_to_its_deleter() {
   CHECK(fails(ORT_INVALID_ARGUMENT, "its buffer has 4", [&] { adopt(4); }));
   classifier.input = adopt(image.size);
   classifier.check();
+}
+
+static void strings_go_in_and_a_sequence_of_maps_comes_out() {
+  Ort::Session session(*env, "tests/cases/text-classifier/model.onnx", Ort::SessionOptions());
+  CHECK(session.GetOutputTypeInfo(1).GetSequenceTypeInfo().GetSequenceElementType().GetONNXType() == ONNX_TYPE_MAP);
+  Ort::AllocatorWithDefaultOptions allocator;
+  const char *reports[] = {"The FAN is very loud", "door left open"}, *input = "report";
+  const char *names[] = {"output_label", "output_probability"};
+  const int64_t shape[] = {2, 1};
+  auto value = Ort::Value::CreateTensor(allocator, shape, 2, ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING);
+  value.FillStringTensor(reports, 2);
+  auto outputs = session.Run({}, &input, &value, 1, names, 2);
+  CHECK(outputs[0].GetStringTensorElement(0) == "noise" && outputs[0].GetStringTensorElement(1) == "access");
+  CHECK(outputs[1].GetCount() == 2);
+  Ort::Value map = outputs[1].GetValue(0, allocator);
+  Ort::Value classes = map.GetValue(0, allocator), scores = map.GetValue(1, allocator);
+  const float *first = scores.GetTensorData<float>();
+  size_t count = scores.GetTensorTypeAndShapeInfo().GetElementCount();
+  CHECK(classes.GetStringTensorElement(std::max_element(first, first + count) - first) == "noise");
+}
+
+static void a_model_in_memory_is_told_where_its_data_is() {
+  const char *folder = "tests/cases/unaligned-external-data";
+  std::string bytes = text_of(path_in(folder, "model.onnx"));
+  Ort::SessionOptions options;
+  CHECK(fails(ORT_FAIL, "", [&] { Ort::Session(*env, bytes.data(), bytes.size(), options); }));
+  options.AddConfigEntry("session.model_external_initializers_file_folder_path", folder);
+  CHECK(Ort::Session(*env, bytes.data(), bytes.size(), options).GetOutputCount() > 0);
+}
+
+static void a_profile_has_the_runs_and_their_nodes() {
+  Ort::SessionOptions options;
+  options.EnableProfiling((std::filesystem::temp_directory_path() / "profile").c_str());
+  Classifier classifier(options);
+  classifier.check();
+  auto path = classifier.session.EndProfilingAllocated(Ort::AllocatorWithDefaultOptions());
+  std::string trace = text_of(path.get());
+  CHECK(std::filesystem::remove(path.get()));
+  CHECK(trace.find("model_run") != trace.npos && trace.find("\"Conv\"") != trace.npos);
+}
+
+static void a_registered_arena_limits_the_sessions_that_share_it() {
+  auto host = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
+  env->CreateAndRegisterAllocator(host, Ort::ArenaCfg(3 << 28, -1, -1, -1));
+  Ort::SessionOptions options;
+  options.AddConfigEntry("session.use_env_allocators", "1");
+  CHECK(Classifier(options).statistic("Cpu", "Limit") == std::to_string(3 << 28));
+  CHECK(Classifier().statistic("Cpu", "Limit") == "-1");
+  env->UnregisterAllocator(host);
+}
+
+static void the_first_device_is_the_best() {
+  std::vector<Ort::ConstEpDevice> devices = env->GetEpDevices();
+  CHECK(devices.back().Device().Type() == OrtHardwareDeviceType_CPU);
+  CHECK(devices.front().EpName() == Ort::GetAvailableProviders().front());
+  Ort::SessionOptions options;
+  options.AppendExecutionProvider_V2(*env, {devices.front()}, Ort::KeyValuePairs());
+  Classifier classifier(options);
+  classifier.check();
+  CHECK(classifier.statistic(devices.size() > 1 ? "Hip" : "Cpu", "InUse") != "0");
+}
+
+// onnxruntime-node does each of these.
+static void what_bindings_do_as_a_habit_is_accepted() {
+  Ort::MemoryInfo unused("WebGPU_Buf", OrtDeviceAllocator, 0, OrtMemTypeDefault);
+  Ort::SessionOptions options;
+  options.SetIntraOpNumThreads(-1).AppendExecutionProvider("CPU", {{"use_arena", "1"}});
+  Classifier(options).check();
 }
 
 static void each_form_of_provider_takes_the_gpu_and_its_limit() {
@@ -300,6 +389,12 @@ int main(int argc, char **argv) {
   TEST(the_cpu_provider_checks_its_keys_and_follows_them);
   TEST(sessions_that_differ_in_precision_share_the_environments_arena);
   TEST(a_tensor_gives_its_memory_to_its_deleter);
+  TEST(strings_go_in_and_a_sequence_of_maps_comes_out);
+  TEST(a_model_in_memory_is_told_where_its_data_is);
+  TEST(a_profile_has_the_runs_and_their_nodes);
+  TEST(a_registered_arena_limits_the_sessions_that_share_it);
+  TEST(the_first_device_is_the_best);
+  TEST(what_bindings_do_as_a_habit_is_accepted);
   if (argc > 2) {
     TEST(each_form_of_provider_takes_the_gpu_and_its_limit);
     TEST(structs_are_read_as_the_version_asked_for_had_them);

@@ -1,6 +1,7 @@
 """What the Python package has that ONNX Runtime's lacks, and its values on the stand-in GPU."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -99,3 +100,12 @@ def test_the_stubs_describe_the_extension_module(tmp_path: Path) -> None:
     subprocess.run(
         [sys.executable, "-m", "mypy.stubtest", "pumice._native"], cwd=tmp_path, check=True
     )
+
+
+def test_the_guide_runs(tmp_path: Path) -> None:
+    blocks = re.findall(
+        r"```python\n(.*?)```", (CHECKOUT / "docs/python.md").read_text(), re.DOTALL
+    )
+    (tmp_path / "tests").symlink_to(CHECKOUT / "tests")
+    subprocess.run([sys.executable, "-c", "".join(blocks)], cwd=tmp_path, check=True)
+    assert (tmp_path / "demo.pumice").exists()
