@@ -354,6 +354,7 @@ pumice_status pumice_buffer_read(const pumice_buffer *buffer, void *data, size_t
 void pumice_buffer_free(pumice_buffer *buffer);
 
 // Runs `model` on all its inputs, and copies the outputs that are asked for into their buffers.
+// Steps that those do not need are left out, unless none is asked for.
 // `options` may be null. A buffer that is too small is PUMICE_BAD_INPUT; if it is on the host, all
 // the outputs' shapes are still filled in.
 //
@@ -372,8 +373,8 @@ pumice_status pumice_run(const pumice_model *model,
 
 pumice_status pumice_context_new(const pumice_model *model, pumice_context **out);
 
-// As pumice_run, in `context`. Where the sizes of outputs are not known, ask for none here, and
-// use pumice_context_output and pumice_context_read.
+// As pumice_run, in `context`, which computes and keeps every output. Where their sizes are not
+// known, ask for none here, and use pumice_context_output and pumice_context_read.
 pumice_status pumice_context_run(pumice_context *context,
                                  const pumice_tensor *inputs,
                                  size_t input_count,

@@ -517,6 +517,13 @@ def test_writing_to_an_output_changes_neither_an_input_nor_a_weight() -> None:
     assert_same(session.run(None, {"x": x}), [f32([1, 2]), f32([7, 8])])
 
 
+@pytest.mark.filterwarnings("ignore:.* provider")
+def test_what_means_nothing_to_the_cpu_is_passed_over(ort: Any) -> None:
+    for providers in (CPU, [(CPU, {"device_id": -1, "device_type": "CPU", "device": "cuda"})]):
+        session = ort.InferenceSession(BYTES, providers=providers)
+        assert_signs(session.run(None, {"x": X, "unknown": None}))
+
+
 def test_a_run_keeps_no_reference_to_its_input(session: Any) -> None:
     x = X.copy()
     reference = weakref.ref(x)

@@ -4,10 +4,12 @@ PUMICE_WHEELS names a folder with the wheels of `pumice` and `onnxruntime-pumice
 the applications are played by tiny wheels.
 """
 
+import importlib.metadata
 import importlib.util
 import os
 import shutil
 import subprocess
+import sys
 import sysconfig
 import venv
 import zipfile
@@ -91,6 +93,13 @@ class Environment:
         assert "ImportError: onnxruntime-pumice and ONNX Runtime" in errors
         self.run("sh", "-ec", errors.split(f"To use {choice}:")[1].split("To use")[0])
 
+    def borrow(self, *names: str) -> None:
+        """Link to distributions of the environment that runs the tests."""
+        for distribution in map(importlib.metadata.distribution, names):
+            tops = {file.parts[0] for file in distribution.files or []} - {"..", "__pycache__"}
+            for top in tops:
+                (self.root / SITE / top).symlink_to(str(distribution.locate_file(top)))
+
 
 @pytest.fixture(scope="module")
 def index(tmp_path_factory: pytest.TempPathFactory) -> Path:
@@ -159,6 +168,30 @@ import onnxruntime.backend
 for name in ("prepare", "run", "supports_device", "is_compatible"):
     assert getattr(ort.backend, name) is getattr(backend, name)
 """)
+
+
+def test_the_types_that_optimum_asks_for_are_there(with_pumice: Environment) -> None:
+    with_pumice.install(built("onnxruntime_pumice"))
+    printed = with_pumice.python("""
+from onnxruntime.transformers.io_binding_helper import TypeHelper
+import numpy
+for name in "float", "float16", "double", "int64", "uint8", "bool":
+    print(numpy.dtype(TypeHelper.ort_type_to_numpy_type(f"tensor({name})")))
+""")
+    assert printed.split() == ["float32", "float16", "float64", "int64", "uint8", "bool"]
+
+
+def test_an_application_that_pyinstaller_froze_runs(with_pumice: Environment) -> None:
+    with_pumice.install(built("onnxruntime_pumice"))
+    with_pumice.borrow("pyinstaller", "pyinstaller-hooks-contrib", "altgraph", "packaging")
+    # PyInstaller wants NumPy's version, and would look for all of conda if it saw who installed it.
+    (info := with_pumice.root / SITE / "numpy-2.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Name: numpy\nVersion: {importlib.metadata.version('numpy')}")
+    (info / "RECORD").touch()
+    (with_pumice.root / "frozen.py").write_text(WHOSE)
+    with_pumice.run(with_pumice.root / "bin/python", "-m", "PyInstaller", "frozen.py")
+    lapack = f"LD_LIBRARY_PATH={sys.base_prefix}/lib"
+    assert with_pumice.run("env", lapack, "dist/frozen/frozen") == "pumice"
 
 
 def test_the_c_library_is_pumice_whichever_is_loaded_first(with_pumice: Environment) -> None:

@@ -76,6 +76,30 @@ def test_a_camera_frame_is_cropped_and_scaled_in_the_graph() -> None:
     np.testing.assert_allclose(scores, open_with(DEMO).run(None, {INPUT: planes})[0], atol=1e-5)
 
 
+def test_a_forked_child_runs_what_its_parent_loaded(tmp_path: Path) -> None:
+    for name in ("kept", "replaced"):
+        onnx.save(parse("(float[N] x) => (float[N] y) { y = Neg(x) }"), tmp_path / name)
+    script = """
+        import multiprocessing, os, pathlib, numpy as np, pumice
+        kept, replaced = pathlib.Path("kept"), pathlib.Path("replaced")
+        sessions = [pumice.InferenceSession(it) for it in (kept, kept.read_bytes(), replaced)]
+        replaced.write_bytes(b"another model")
+        os.chdir("/")
+
+        def negate(at):
+            try:
+                return sessions[at].run(None, {"x": np.float32([2])})[0].item()
+            except pumice.errors.EPFail as why:
+                return "changed" in str(why)
+
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            print(*pool.map(negate, range(3)), negate(2))
+    """
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert printed.split() == ["-2.0", "-2.0", "True", "-2.0"]
+
+
 def test_values_stay_on_the_gpu_between_runs(tmp_path: Path) -> None:
     onnx.save(parse("(float[N] x) => (float[N] y) { y = Add(x, x) }"), tmp_path / "double.onnx")
     script = """

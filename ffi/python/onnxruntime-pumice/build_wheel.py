@@ -37,6 +37,11 @@ Root-Is-Purelib: false
 Tag: {tag}
 """
 
+ENTRY_POINTS = """\
+[pyinstaller40]
+hook-dirs = _onnxruntime_pumice:pyinstaller_hooks
+"""
+
 PLACEHOLDER = f"""\
 Metadata-Version: 2.4
 Name: onnxruntime
@@ -71,6 +76,7 @@ def build_wheel(
     info = f"{stem}.dist-info"
     files[f"{info}/METADATA"] = METADATA.format(version=version).encode()
     files[f"{info}/WHEEL"] = WHEEL.format(tag=tag).encode()
+    files[f"{info}/entry_points.txt"] = ENTRY_POINTS.encode()
     for licence in ("LICENSE-APACHE", "LICENSE-MIT"):
         files[f"{info}/licenses/{licence}"] = (CHECKOUT / licence).read_bytes()
     _add_record(files, info)

@@ -23,4 +23,11 @@ class Finder:
         return PathFinder.find_spec(name, [str(Path(__file__).with_name("onnxruntime-pumice"))])
 
 
+def pyinstaller_hooks() -> list[str]:
+    """List the folders of hooks, for PyInstaller's entry point."""
+    from pathlib import Path
+
+    return [str(Path(__file__).with_name("onnxruntime-pumice") / "pyinstaller")]
+
+
 sys.meta_path.insert(0, Finder())

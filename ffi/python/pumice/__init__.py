@@ -21,8 +21,10 @@ from ._environment import (
     get_ep_devices,
     get_version_string,
     preload_dlls,
+    print_debug_info,
     set_default_logger_severity,
     set_default_logger_verbosity,
+    set_seed,
 )
 from ._options import (
     ExecutionMode,
@@ -74,6 +76,8 @@ __all__ = [
     "get_ep_devices",
     "get_version_string",
     "preload_dlls",
+    "print_debug_info",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_seed",
 ]

@@ -45,6 +45,16 @@ def preload_dlls(*_: object, **__: object) -> None:
     """Accept the call. Pumice loads a GPU's libraries when it opens the GPU."""
 
 
+def set_seed(seed: int) -> None:
+    """Warn that it has no effect: only a node's own `seed` makes its random numbers repeat."""
+    LOGGER.warning("set_seed(%d) has no effect in Pumice; give the nodes a `seed`", seed)
+
+
+def print_debug_info() -> None:
+    """Print the version and the providers that work here."""
+    print(get_build_info(), *get_available_providers(), sep="\n")
+
+
 def get_version_string() -> str:
     """Give the release of ONNX Runtime whose interface this is."""
     return ORT_VERSION

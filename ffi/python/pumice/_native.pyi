@@ -29,6 +29,7 @@ __all__ = [
     "available_providers",
     "compile",
     "devices",
+    "is_cpu_setting",
     "register_arena",
     "set_log_level",
 ]
@@ -37,6 +38,7 @@ VERSION: str
 RELEASE: int
 
 def set_log_level(level: int) -> None: ...
+def is_cpu_setting(key: str) -> bool: ...
 def available_providers() -> list[str]: ...
 
 # For each: its provider, number, description, maker, and maker's number.

@@ -4,13 +4,16 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from . import _native
-from ._environment import CPU, follow_log_level, get_available_providers
+from ._environment import CPU, LOGGER, follow_log_level, get_available_providers
 from ._options import RunOptions, SessionOptions, Settings, as_text
 from ._values import IOBinding, OrtValue
-from .errors import Error
+from .errors import EPFail, Error
 
 Model = str | bytes | os.PathLike[str]
 Providers = Sequence[str | tuple[str, Settings]]
@@ -54,7 +57,9 @@ def _choose(providers: Providers | None, options: Sequence[Settings] | None) -> 
     """Pair each provider with its options, and pass over those that do not work here."""
     if providers is None:
         return {}
-    if isinstance(providers, str) or not isinstance(providers, Sequence):
+    if isinstance(providers, str):
+        providers = [providers]
+    if not isinstance(providers, Sequence):
         raise ValueError("`providers` must be a sequence")
     if options is not None:
         if len(options) != len(providers) or not all(isinstance(it, str) for it in providers):
@@ -71,8 +76,36 @@ def _choose(providers: Providers | None, options: Sequence[Settings] | None) -> 
             message = f"Specified provider '{name}' is not in available provider names: {available}"
             warnings.warn(message, stacklevel=4)
         else:
-            chosen.setdefault(name, settings)
+            chosen.setdefault(name, _for_cpu(settings) if name == CPU else settings)
     return chosen
+
+
+def _for_cpu(settings: Settings) -> Settings:
+    """Leave out what is meant for other providers: ONNX Runtime's CPU provider takes any key."""
+    own = {it for it in settings if it != "device_id" and _native.is_cpu_setting(str(it))}
+    if foreign := settings.keys() - own - {"device_id"}:
+        LOGGER.warning("the CPU provider has no option %s", ", ".join(sorted(map(str, foreign))))
+    return {key: value for key, value in settings.items() if key in own}
+
+
+def _stamp(model: Path | bytes) -> tuple[int, ...] | None:
+    """Give what tells a file from any that replaces it."""
+    if isinstance(model, bytes) or not model.is_file():
+        return None
+    facts = model.stat()
+    return facts.st_ino, facts.st_size, facts.st_mtime_ns
+
+
+_SESSIONS: "WeakValueDictionary[int, InferenceSession]" = WeakValueDictionary()
+
+
+def _forget_inherited() -> None:
+    """Have each session of a forked child load its model again, if it is ever used."""
+    for session in _SESSIONS.values():
+        vars(session).pop("_sess", None)
+
+
+os.register_at_fork(after_in_child=_forget_inherited)
 
 
 class InferenceSession:
@@ -102,13 +135,25 @@ class InferenceSession:
         options, given = self._sess_options._completed(), dict(self._sess_options._providers)
         for name, chosen in _choose(providers, settings).items():
             options.append(name, list(given.setdefault(name, as_text(chosen)).items()))
-        self._sess = _native.Session(self._model_path or self._model_bytes or b"", options)
+        model = Path(self._model_path).absolute() if self._model_path else self._model_bytes or b""
+        stamp = _stamp(model)
+        self._sess = _native.Session(self._model_path or model, options)
+        self._origin = model, stamp, options
+        _SESSIONS[id(self)] = self
         self._inputs_meta, self._outputs_meta, self._overridable_initializers = (
             [NodeArg(*argument) for argument in group] for group in self._sess.arguments()
         )
         self._providers = self._sess.providers()
         given.pop(CPU, None)
         self._provider_options = {name: given.get(name, {}) for name in self._providers}
+
+    @cached_property
+    def _sess(self) -> _native.Session:
+        # Only a forked child gets here. What it inherits has no threads, and may have a lock held.
+        model, stamp, options = self._origin
+        if isinstance(model, Path) and (stamp is None or _stamp(model) != stamp):
+            raise EPFail(f"a forked process must load {model} again, but it has changed or gone")
+        return _native.Session(model, options)
 
     def run(
         self,
@@ -153,7 +198,7 @@ class InferenceSession:
     ) -> None:
         """Run on what is bound."""
         if iobinding._session is not self._sess:
-            raise ValueError("the binding is another session's")
+            raise ValueError("the binding is another session's, or was made before a fork")
         try:
             iobinding._binding.run(self._sess, run_options)
         except Error as why:

@@ -158,7 +158,8 @@ def as_runtime_error() -> Iterator[None]:
 class HasSession(Protocol):
     """An `InferenceSession`."""
 
-    _sess: _native.Session
+    @property
+    def _sess(self) -> _native.Session: ...
 
 
 class IOBinding:

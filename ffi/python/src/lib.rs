@@ -23,7 +23,7 @@ mod _native {
     use super::{
         binding::Binding,
         environment::{available_providers, devices, register_arena, set_log_level},
-        options::{RunOptions, SessionOptions},
+        options::{RunOptions, SessionOptions, is_cpu_setting},
         session::Session,
         tools::{Calibrator, compile},
         value::Value,

@@ -62,6 +62,11 @@ impl SessionOptions {
     }
 }
 
+#[pyfunction]
+pub fn is_cpu_setting(key: &str) -> bool {
+    ort::SessionOptions::is_cpu_setting(key)
+}
+
 /// Runs share the lock, and do not hold the GIL.
 #[pyclass(module = "pumice._native", frozen, subclass)]
 #[derive(Default)]

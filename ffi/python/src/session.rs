@@ -174,6 +174,7 @@ impl Session {
         for (name, object) in &feed {
             outcome = outcome.and(match self.0.argument(name.cast::<PyString>()?.to_str()?) {
                 Ok((at, argument)) => request.feed(at, from_python(&object, &argument.value_type)?),
+                Err(_) if object.is_none() => Ok(()),
                 Err(unknown) => Err(unknown),
             });
         }

@@ -5,7 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use pumice::{DType, ErrorKind, Model, RunOptions, Session, Tensor, deadline, view};
+use pumice::{
+    Bindings, BoundTensor, DType, ErrorKind, Model, RunOptions, Session, Tensor, deadline, view,
+};
 use pumice_core::onnx::{self, Graph, Node, write::write_model};
 
 use crate::{WIDTH, apply, on_cpu, quadrupler};
@@ -38,6 +40,24 @@ fn wrong_names_list_the_right_ones_and_leave_the_session_usable() {
     assert_eq!(why(&["x", "x"]), "input `x` is given twice");
     let outputs = session.run([("x", &input)]).unwrap();
     assert!(outputs.get("z").unwrap_err().to_string().contains("it has `y`"));
+}
+
+#[test]
+fn a_step_runs_only_for_an_output_that_is_wanted() {
+    let nodes = [Node::new("Neg", &["x"], &["safe"]), Node::new("Gather", &["x", "x"], &["wild"])];
+    let graph = Graph::new(nodes).input("x", DType::I64, &[1]).output("safe").output("wild");
+    let file = write_model(&onnx::Model::new(17, graph));
+    let mut context = Session::new(Model::from_bytes(file).unwrap(), &on_cpu()).unwrap().context();
+    let inputs = [BoundTensor::from(view(&[1], &[7_i64]).unwrap())];
+    for wanted in [&[0][..], &[1], &[0], &[0, 1]] {
+        let bindings = Bindings { inputs: &inputs, outputs: &[None, None] };
+        match context.run_some(bindings, wanted, RunOptions::default()) {
+            Ok(()) => {
+                assert_eq!((wanted, context.output(0).unwrap().to_vec()), (&[0][..], vec![-7_i64]));
+            }
+            Err(why) => assert!(wanted.contains(&1) && why.kind() == ErrorKind::BadInput, "{why}"),
+        }
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The chances of classes, from those of their pairs.
 
-use super::Call;
+use super::call::Call;
 use crate::Result;
 
 /// LIBSVM stops at so many rounds, or at this error over the number of classes. Its answers, and so

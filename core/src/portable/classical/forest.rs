@@ -4,7 +4,7 @@ use core::ops::Add;
 
 use bytemuck::Pod;
 
-use super::Call;
+use super::call::Call;
 use crate::{
     Result,
     primitive::{

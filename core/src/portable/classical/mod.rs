@@ -1,6 +1,7 @@
 //! The kernels of [`Classical`] steps, which every device on the host uses. They work on slices, so
 //! the planner makes their operands dense.
 
+mod call;
 mod coupling;
 mod forest;
 mod split;
@@ -10,14 +11,13 @@ mod text;
 use alloc::{boxed::Box, sync::Arc, vec::Vec};
 use core::slice;
 
-use bytemuck::Pod;
-
 use crate::{
-    Interrupt, Result,
-    device::{Buffers, Kernel, Launch, Layouts, MAX_OPERANDS, Queue},
+    Result,
+    device::{Buffers, Kernel, Launch, Layouts, Queue},
     primitive::Classical,
-    tensor::{DType, Layout, Order, Strings},
+    tensor::{DType, Layout, Order},
 };
+use call::{Call, typed_mut};
 
 pub struct ClassicalKernel(pub Classical);
 
@@ -103,42 +103,4 @@ fn run(step: &Classical, call: &Call, [first, second]: [&mut [u8]; 2]) -> Result
             coupling::couple(call, classes, typed_mut(first), typed_mut(second))
         }
     }
-}
-
-/// The operands of one launch.
-struct Call<'a> {
-    operands: heapless::Vec<&'a [u8], MAX_OPERANDS>,
-    layouts: &'a [Layout],
-    interrupt: &'a Interrupt<'a>,
-}
-
-impl<'a> Call<'a> {
-    /// The rough cycles of a step for each byte of a string, and for each string besides.
-    const BYTE_CYCLES: usize = 32;
-
-    fn numbers<T: Pod>(&self, operand: usize) -> &'a [T] {
-        let bytes = self.operands[operand];
-        if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }
-    }
-
-    /// The strings whose spans are this `operand`. They end in an error if the launch is interrupted.
-    fn strings(&self, operand: usize) -> impl Iterator<Item = Result<&'a [u8]>> {
-        let (text, interrupt) = (self.operands[operand + 1], self.interrupt);
-        self.numbers(operand).iter().map(move |&span| {
-            let string = Strings::resolve(span, text)?;
-            interrupt.spend((string.len() + 1).saturating_mul(Self::BYTE_CYCLES)).map(|()| string)
-        })
-    }
-
-    /// As [`Self::strings`], for a step that reads characters.
-    fn texts(&self, operand: usize) -> impl Iterator<Item = Result<&'a str>> {
-        self.strings(operand).map(|string| {
-            str::from_utf8(string?).map_err(|why| crate::error!(BadInput, "a string has {why}"))
-        })
-    }
-}
-
-/// An empty slice need not be aligned.
-fn typed_mut<T: Pod>(bytes: &mut [u8]) -> &mut [T] {
-    if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
 }

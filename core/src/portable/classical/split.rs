@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use super::Call;
+use super::call::Call;
 use crate::{
     Interrupt, Result,
     primitive::{Matcher, Pattern, Splitter},

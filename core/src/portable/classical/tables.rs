@@ -1,6 +1,6 @@
 //! Looking things up in sorted tables.
 
-use super::Call;
+use super::call::Call;
 use crate::{Result, primitive::Ngrams, tensor::Strings};
 
 /// The rough cycles of a binary search.

@@ -2,7 +2,7 @@
 
 use core::fmt::{self, Write};
 
-use super::{Call, typed_mut};
+use super::call::{Call, typed_mut};
 use crate::{
     Result, ensure, error,
     primitive::{Notation, Pattern},

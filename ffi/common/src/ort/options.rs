@@ -101,6 +101,11 @@ impl SessionOptions {
         Ok(())
     }
 
+    /// Whether the CPU provider knows this `key`.
+    pub fn is_cpu_setting(key: &str) -> bool {
+        CPU_HINTS.contains(&key) || key != "device" && Options::key(key).is_ok()
+    }
+
     /// Fails unless a provider may have these `settings`.
     pub fn check(settings: &Settings) -> Result<()> {
         let names_device = settings.iter().any(|(key, _)| key == "device");

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -18,7 +17,7 @@ def refuse_onnx_runtime() -> None:
     if not (found and found.origin and found.submodule_search_locations):
         return
     package = Path(found.origin).parent
-    if package.samefile(Path(__file__).parent):
+    if package.resolve() == Path(__file__).parent.resolve():
         return
 
     owners = _owners(package)
@@ -45,7 +44,7 @@ def refuse_onnx_runtime() -> None:
 def require_pumice() -> None:
     """Raise unless the module `pumice` is there, and is Pumice."""
     try:
-        pumice = import_module("pumice")
+        import pumice
     except ModuleNotFoundError as error:
         if error.name != "pumice":
             raise
