@@ -100,6 +100,20 @@ fn an_option_leaves_the_unit_unused_silently_and_an_unknown_chip_with_a_warning(
 
 #[test]
 #[ignore = "needs .ci/setup-rocm"]
+fn a_product_that_is_only_rounded_writes_halves_itself() {
+    let ones = Tensor::from_scalars(DType::F16, &[SIDE, SIDE], [1.into(); SIDE * SIDE]).unwrap();
+    let graph = Graph::new([Node::new("MatMul", &["x", "w"], &["y"])]).initializer("w", ones);
+    let (graph, path) =
+        (graph.input("x", DType::F16, &[1, SIDE]).output("y"), scratch("half.onnx"));
+    fs::write(&path, write_model(&onnx::Model::new(17, graph))).unwrap();
+    let mut command = pumice("gfx1103", false);
+    command.arg("run").arg(path).args(["--device", "rocm", "--fill-mode", "ones", "--profile"]);
+    let printed = String::from_utf8(command.output().unwrap().stdout).unwrap();
+    assert!(printed.contains("matmul (") && !printed.contains("(map)"), "{printed}");
+}
+
+#[test]
+#[ignore = "needs .ci/setup-rocm"]
 fn a_file_of_halves_is_compiled_for_a_target_as_its_gpu_would_prepare_it() {
     on_stand_in(&[("STAND_IN_OPTIMIZE", "0")], |device| {
         let ones = Tensor::from_scalars(DType::F16, &[SIDE, SIDE], [1.into(); SIDE * SIDE])?;

@@ -236,7 +236,7 @@ fn reductions() -> Vec<Case> {
             })
             .collect()
     }));
-    for width in [1, 7, 384, 1301] {
+    for width in [1, 7, 384, 1301, 2052, 4100] {
         cases.push(case(format!("normalize rows of {width}"), move |s| {
             let x = s.input(&[2, 5, width]) + 3.0;
             let deviations = x - x.mean([-1], true);

@@ -1,4 +1,4 @@
-//! Stores in a 16-bit type the values that its products read, and no others.
+//! Stores in a 16-bit type the values that its products read or that are only rounded to it.
 //!
 //! Such a value has to fit that type anyway. Any other, such as a residual sum, a square or a masked
 //! score, might not, and stays in `f32`. So do sums, up to the end of their epilogue.
@@ -20,6 +20,9 @@ use crate::{
 
 /// The fewest elements of a constant that make it a table of weights.
 const TABLE: usize = 1 << 12;
+
+/// What stands where a shortcut was on offer, if its operand is `f32` too.
+const AS_IT_IS: Primitive = Primitive::View(View::Reinterpret(DType::F32));
 
 /// Converts what the products that are marked with `half` read.
 pub(super) fn convert(
@@ -70,7 +73,7 @@ fn spare_powers(block: &mut Block, powers: &mut HashSet<Value>) {
 struct Readers {
     /// A 16-bit product reads them all.
     whole: bool,
-    /// A 16-bit product reads some.
+    /// A 16-bit product reads some, or they are rounded to that type.
     part: bool,
     /// Something else reads some.
     wide: bool,
@@ -110,12 +113,15 @@ impl HalfConverter<'_> {
             let is_passed_on = later.want_half() && picks(&node.primitive);
             let keeps_all = matches!(node.primitive, Primitive::Concat { .. } | Primitive::View(_))
                 && node.primitive != Primitive::View(View::Slice);
+            let rounding = [(DType::F32, Term::Input(0)), (self.half, Term::Cast(0))];
+            let is_rounding =
+                matches!(&node.primitive, Primitive::Map(it) if it.terms() == rounding);
             for (at, input) in node.inputs.iter().enumerate() {
                 let readers = &mut self.readers[input.index()];
                 match at < own {
                     true if node.half.is_some() && !is_mask(node, at) => readers.whole = true,
                     true if is_passed_on && keeps_all && later.whole => readers.whole = true,
-                    true if is_passed_on => readers.part = true,
+                    true if is_passed_on || is_rounding => readers.part = true,
                     _ => readers.wide = true,
                 }
             }
@@ -185,6 +191,9 @@ impl HalfConverter<'_> {
         for at in (0..own).chain(node.operands().len()..node.inputs.len()) {
             let wanted = if at < own && !is_mask(node, at) { dtype } else { DType::F32 };
             node.inputs[at] = self.stored_as(node.inputs[at], wanted, &node.origin)?;
+        }
+        if node.primitive == AS_IT_IS {
+            node.primitive = Primitive::View(View::Reinterpret(dtype));
         }
         let has_sums = node.half.is_some() && node.primitive.epilogue_start().is_some();
         let mut epilogue = node.epilogue.take();
@@ -315,6 +324,7 @@ fn own_operands(node: &Node) -> usize {
 /// Whether each result is one of the operands' elements, or lies between a few neighbours.
 fn picks(primitive: &Primitive) -> bool {
     primitive.only_moves()
+        || *primitive == AS_IT_IS
         || matches!(primitive, Primitive::Resize(_) | Primitive::Pool(Pool { op: PoolOp::Max, .. }))
 }
 

@@ -22,8 +22,8 @@ use crate::device::gpu::launch::{
 const FEW_ROWS: usize = 4;
 /// `RUN` in `quantized_rows.hip`, at its longest.
 const RUN: usize = 32;
-/// Joining a team's sums costs as much as a run, so teams are only as large as gives each compute
-/// unit this many threads. The least fills a wave with one panel.
+/// Teams are as large as keeps each compute unit within this many threads, which it runs all at once.
+/// The least fills a wave with one panel.
 const UNIT_THREADS: usize = 512;
 const LEAST_TEAM: usize = 8;
 
@@ -91,7 +91,7 @@ struct Rows {
     weights: BlockWeights,
     groups: Option<usize>,
     has_quads: bool,
-    enough_threads: usize,
+    resident_threads: usize,
     scales: Scales,
 }
 
@@ -113,7 +113,7 @@ impl Rows {
             weights,
             groups,
             has_quads,
-            enough_threads: builder.hardware.actual.compute_units * UNIT_THREADS,
+            resident_threads: builder.hardware.actual.compute_units * UNIT_THREADS,
             scales: Scales::of(step.epilogue),
         }
     }
@@ -125,8 +125,8 @@ impl Rows {
         let starts =
             Walk::along(&[left, &layouts.operands[if is_grouped { 2 } else { 0 }]], 0..last);
         let runs = k.div_ceil(self.weights.format.depth.min(RUN));
-        let filling = self.enough_threads.div_ceil(output.count().div_ceil(4)).max(LEAST_TEAM);
-        let team = runs.min(filling).next_power_of_two().min(4 * BLOCK / PANEL);
+        let filling = (self.resident_threads / output.count().div_ceil(4)).max(LEAST_TEAM);
+        let team = runs.next_power_of_two().min(1 << filling.ilog2()).min(4 * BLOCK / PANEL);
         let tensors = epilogue::tensors(layouts, if is_grouped { 3 } else { 2 });
         let (rows, columns) = (Walk::along(&tensors, 0..last), Walk::along(&tensors, [last]).pop());
 

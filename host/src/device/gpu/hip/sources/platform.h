@@ -36,6 +36,12 @@ constexpr bool BARRIER_AWAITS_LOADS = false;
 
 DEVICE int exchange_word(int word, int mask) { return __shfl_xor_sync(~0u, word, mask); }
 
+// Given two constants, the compiler would spend an instruction on each.
+DEVICE unsigned and_or(unsigned word, unsigned mask, unsigned bits) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(bits));
+    return word;
+}
+
 DEVICE float half_to_float(unsigned short bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -51,6 +57,7 @@ DEVICE unsigned short float_to_half(float value) {
 constexpr bool BARRIER_AWAITS_LOADS = true;
 
 DEVICE int exchange_word(int word, int mask) { return __shfl_xor(word, mask); }
+DEVICE unsigned and_or(unsigned word, unsigned mask, unsigned bits) { return (word & mask) | bits; }
 DEVICE float half_to_float(unsigned short bits) { return bits_as<_Float16>(bits); }
 DEVICE unsigned short float_to_half(float value) { return bits_as<unsigned short>(_Float16(value)); }
 #endif

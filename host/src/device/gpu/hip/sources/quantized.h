@@ -32,15 +32,25 @@ template <int BITS, int TILE_K, class Scale, class ZeroPoint, bool HAS_CODEBOOK>
         return in_row<u32>(tile + k % TILE_K / IN_WORD * ROW_BYTES, column);
     }
 
-    // These two are of the four columns from a multiple of four.
-    static DEVICE Quad<f32> scales(const u8* tile, int column) {
-        return converted<f32>(load_aligned(in_row<Scale>(tile + SCALES, column)));
-    }
+    // Those of four columns as they are stored, so that nothing waits for them until they are used.
+    struct Parameters {
+        Quad<Scale> stored_scales;
+        Quad<ZeroPoint> stored_points;
 
-    static DEVICE Quad<f32> zero_points(const u8* tile, int column) {
-        constexpr f32 MIDDLE = 1 << (BITS - 1);
-        if constexpr (IS_CENTRED) return {MIDDLE, MIDDLE, MIDDLE, MIDDLE};
-        else return converted<f32>(load_aligned(in_row<ZeroPoint>(tile + ZERO_POINTS, column)));
+        DEVICE Quad<f32> scales() const { return converted<f32>(stored_scales); }
+
+        DEVICE Quad<f32> zero_points() const {
+            constexpr f32 MIDDLE = 1 << (BITS - 1);
+            if constexpr (IS_CENTRED) return {MIDDLE, MIDDLE, MIDDLE, MIDDLE};
+            else return converted<f32>(stored_points);
+        }
+    };
+
+    // For the columns from a multiple of four.
+    static DEVICE Parameters parameters(const u8* tile, int column) {
+        Parameters found = {load_aligned(in_row<Scale>(tile + SCALES, column)), {}};
+        if constexpr (!IS_CENTRED) found.stored_points = load_aligned(in_row<ZeroPoint>(tile + ZERO_POINTS, column));
+        return found;
     }
 
     // Weight number `at` of a word, less its zero point and before its scale. Converting an integer is
@@ -50,7 +60,7 @@ template <int BITS, int TILE_K, class Scale, class ZeroPoint, bool HAS_CODEBOOK>
         if (HAS_CODEBOOK) return reinterpret_cast<const f32*>(start)[word >> (at * BITS) & MASK] - zero_point;
         const int shift = at * BITS % 16;
         const u32 half = at * BITS < 16 ? word : word >> 16, power = (127 + 23 - shift) << 23;
-        const f32 raised = bits_as<f32>((half & MASK << shift) | power);
+        const f32 raised = bits_as<f32>(and_or(half, MASK << shift, power));
         if (is_same<ZeroPoint, f32>) return raised - bits_as<f32>(power) - zero_point;
         return raised - (bits_as<f32>(power) + zero_point);
     }
@@ -59,8 +69,9 @@ template <int BITS, int TILE_K, class Scale, class ZeroPoint, bool HAS_CODEBOOK>
     DEVICE Quad<f32> across(int k, int column) const {
         const u8* const own = tile(k, column);
         const Quad<u32> all = load_aligned(words(own, k, column));
-        const Quad<f32> points = zero_points(own, column);
-        Quad<f32> quad = scales(own, column);
+        const Parameters stored = parameters(own, column);
+        const Quad<f32> points = stored.zero_points();
+        Quad<f32> quad = stored.scales();
 #pragma unroll
         for (int i = 0; i < 4; i++) quad.at[i] *= level(all.at[i] >> (u32(k) % IN_WORD * BITS), 0, points.at[i]);
         return quad;

@@ -22,14 +22,24 @@ struct Arguments {
 constexpr int RUN = Weights::DEPTH < 32 ? Weights::DEPTH : 32, RUN_WORDS = RUN / Weights::IN_WORD;
 constexpr int PANEL_QUADS = PANEL / 4;
 
-DEVICE void add_run(const Arguments& a, const Left* row, int k, int column, Quad<f32>& sums) {
-    const u8* const tile = a.weights.tile(k, column);
+struct Packed {
     Quad<u32> words[RUN_WORDS];
+    Weights::Parameters parameters;
+};
+
+DEVICE Packed load_run(const Arguments& a, int k, int column) {
+    const u8* const tile = a.weights.tile(k, column);
+    Packed packed;
 #pragma unroll
     for (int word = 0; word < RUN_WORDS; word++) {
-        words[word] = load_aligned(Weights::words(tile, k, column) + word * PANEL);
+        packed.words[word] = load_aligned(Weights::words(tile, k, column) + word * PANEL);
     }
-    const Quad<f32> scales = Weights::scales(tile, column), points = Weights::zero_points(tile, column);
+    packed.parameters = Weights::parameters(tile, column);
+    return packed;
+}
+
+DEVICE void add_run(const Arguments& a, const Left* row, int k, const Packed& packed, Quad<f32>& sums) {
+    const Quad<f32> scales = packed.parameters.scales(), points = packed.parameters.zero_points();
     Quad<f32> run = {};
 #pragma unroll
     for (int first = 0; first < RUN; first += 4) {
@@ -40,7 +50,7 @@ DEVICE void add_run(const Arguments& a, const Left* row, int k, int column, Quad
         for (int at = first; at < first + 4; at++) {
 #pragma unroll
             for (int i = 0; i < 4; i++) {
-                const u32 word = words[at / Weights::IN_WORD].at[i];
+                const u32 word = packed.words[at / Weights::IN_WORD].at[i];
                 const f32 level = a.weights.level(word, at % Weights::IN_WORD, points.at[i]);
                 run.at[i] = multiply_add(inputs.at[at % 4], level, run.at[i]);
             }
@@ -62,10 +72,15 @@ KERNEL(BLOCK)(const Arguments a) {
     if (stores) pending = a.result.fetch(row, column, a.n - column);
 
     Quad<f32> sums = {};
-    if (column < a.n && group >= 0) {
-#pragma unroll 2
-        for (int k = a.team.member() * RUN; k < a.k; k += a.team.size * RUN) {
-            add_run(a, a.left + starts.of[0], k, group * a.n + column, sums);
+    const int first = a.team.member() * RUN, step = a.team.size * RUN, own = group * a.n + column;
+    if (column < a.n && group >= 0 && first < a.k) {
+        // The next run is on its way while this one is multiplied.
+        Packed next = load_run(a, first, own);
+#pragma unroll 1
+        for (int k = first; k < a.k; k += step) {
+            const Packed packed = next;
+            if (k + step < a.k) next = load_run(a, k + step, own);
+            add_run(a, a.left + starts.of[0], k, packed, sums);
         }
     }
     sums = a.team.reduce(sums, [](Quad<f32> sum, Quad<f32> more) {
