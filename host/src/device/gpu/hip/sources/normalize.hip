@@ -19,22 +19,31 @@ using Real = Wide<Element>;
 // The quads of a line that a thread can hold, with the epilogue's operands for each.
 constexpr int HELD = sizeof(Formula::Operands) + sizeof(Quad<Real>) <= 64 ? 4 : 1;
 
+// A thread's share of the sum of `x - shift` over a line, or of its square.
+struct Deviations {
+    bool squared;
+    Real shift, sum;
+
+    // `count` elements lie from the quad's first on.
+    DEVICE void add(Quad<Element> quad, int count) {
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const Real x = i < count ? wide(quad.at[i]) - shift : 0;
+            sum = squared ? multiply_add(x, x, sum) : sum + x;
+        }
+    }
+};
+
 // A line's mean, and the factor that gives it a variance of 1.
 struct Moments {
     Real mean, scale;
 
-    // `visit` calls its argument with each of this thread's quads, and how many elements lie from there on.
+    // `visit` adds each of this thread's quads to some Deviations.
     template <class Visit> static DEVICE Moments of(const Arguments& a, Visit visit) {
         const auto mean_of = [&](bool squared, Real shift) {
-            Real sum = 0;
-            visit([&](Quad<Element> quad, int count) {
-#pragma unroll
-                for (int i = 0; i < 4; i++) {
-                    const Real x = i < count ? wide(quad.at[i]) - shift : 0;
-                    sum = squared ? multiply_add(x, x, sum) : sum + x;
-                }
-            });
-            return a.team.reduce(sum, Plus{}) / a.length;
+            Deviations own = {squared, shift, 0};
+            visit(own);
+            return a.team.reduce(own.sum, Plus{}) / a.length;
         };
         const Real mean = a.center ? mean_of(false, 0) : 0;
         return {mean, 1 / op::Sqrt(mean_of(true, mean) + a.epsilon)};
@@ -59,9 +68,9 @@ DEVICE void normalize_held(const Arguments& a, const Element* line, int number, 
         quads[turn] = load_aligned(line + column(turn));
         pending[turn] = a.result.fetch<true>(number, column(turn), 4);
     }
-    const Moments moments = Moments::of(a, [&](auto add) {
+    const Moments moments = Moments::of(a, [&](Deviations& own) {
 #pragma unroll
-        for (int turn = 0; turn < HELD; turn++) add(quads[turn], a.length - column(turn));
+        for (int turn = 0; turn < HELD; turn++) own.add(quads[turn], a.length - column(turn));
     });
 #pragma unroll
     for (int turn = 0; turn < HELD; turn++) {
@@ -71,9 +80,9 @@ DEVICE void normalize_held(const Arguments& a, const Element* line, int number, 
 
 // For any line. The later passes find it in the cache.
 DEVICE void normalize_streamed(const Arguments& a, const Element* line, int number, bool stores) {
-    const Moments moments = Moments::of(a, [&](auto add) {
+    const Moments moments = Moments::of(a, [&](Deviations& own) {
         for (int at = 4 * a.team.member(); at < a.length; at += 4 * a.team.size) {
-            add(load_quad(line + at, 1, a.length - at), a.length - at);
+            own.add(load_quad(line + at, 1, a.length - at), a.length - at);
         }
     });
     if (!stores) return;
