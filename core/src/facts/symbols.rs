@@ -15,7 +15,7 @@ pub enum Dim {
     /// Known.
     Fixed(i64),
     /// An entry of [`Symbols`].
-    Symbol(u32),
+    Symbol(usize),
 }
 
 impl Dim {
@@ -56,18 +56,18 @@ impl fmt::Display for Dim {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Formula {
     Free,
-    Offset(u32, i64),
-    Sum(u32, u32),
+    Offset(usize, i64),
+    Sum(usize, usize),
     /// A coefficient and sorted factors.
-    Product(i64, Vec<u32>),
+    Product(i64, Vec<usize>),
     /// Rounded down.
-    Quotient(u32, i64),
+    Quotient(usize, i64),
     /// The size that these sorted sizes broadcast to.
-    Broadcast(Vec<u32>),
+    Broadcast(Vec<usize>),
     /// This, or zero if it is negative.
-    Clamped(u32),
+    Clamped(usize),
     /// The first size, or the second where the first is zero.
-    Otherwise(u32, Dim),
+    Otherwise(usize, Dim),
 }
 
 /// A longer formula becomes a free symbol, which keeps inference linear in the graph.
@@ -78,7 +78,7 @@ const MAX_OPERANDS: usize = 16;
 pub struct Symbols {
     formulas: Vec<Formula>,
     non_negative: Vec<bool>,
-    interned: HashMap<Formula, u32>,
+    interned: HashMap<Formula, usize>,
 }
 
 impl Symbols {
@@ -86,7 +86,7 @@ impl Symbols {
     pub fn any_integer(&mut self) -> Dim {
         self.formulas.push(Formula::Free);
         self.non_negative.push(false);
-        Dim::Symbol(self.formulas.len() as u32 - 1)
+        Dim::Symbol(self.formulas.len() - 1)
     }
 
     /// A size that equals no other.
@@ -118,13 +118,13 @@ impl Symbols {
     /// Whether `b` is evidently zero whenever `a` is.
     pub fn zero_implies_zero(&self, a: Dim, b: Dim) -> bool {
         let ((a_scale, causes), (b_scale, factors)) = (self.product_form(a), self.product_form(b));
-        let follows = |cause: u32, factor: u32| match &self.formulas[factor as usize] {
+        let follows = |cause: usize, factor: usize| match &self.formulas[factor] {
             Formula::Broadcast(members) => {
                 self.members(cause).iter().all(|member| members.contains(member))
             }
             _ => factor == cause,
         };
-        let is_felt = |&cause: &u32| factors.iter().any(|&factor| follows(cause, factor));
+        let is_felt = |&cause: &usize| factors.iter().any(|&factor| follows(cause, factor));
         b_scale == 0 || a_scale != 0 && causes.iter().all(is_felt)
     }
 
@@ -136,7 +136,7 @@ impl Symbols {
     /// Notes that `dim` is not negative in any run.
     fn proved_size(&mut self, dim: Dim) -> Dim {
         if let Dim::Symbol(symbol) = dim {
-            self.non_negative[symbol as usize] = true;
+            self.non_negative[symbol] = true;
         }
         dim
     }
@@ -145,7 +145,7 @@ impl Symbols {
     pub fn is_size(&self, dim: Dim) -> bool {
         match dim {
             Dim::Fixed(number) => number >= 0,
-            Dim::Symbol(symbol) => self.non_negative[symbol as usize],
+            Dim::Symbol(symbol) => self.non_negative[symbol],
         }
     }
 
@@ -218,7 +218,7 @@ impl Symbols {
             (fixed @ Dim::Fixed(_), _) | (_, fixed @ Dim::Fixed(_)) => Some(fixed),
             // These differ only where `size` is zero, and then the result is zero.
             (Dim::Symbol(size), Dim::Symbol(other)) | (Dim::Symbol(other), Dim::Symbol(size))
-                if matches!(self.formulas[other as usize], Formula::Otherwise(first, _) if first == size) =>
+                if matches!(self.formulas[other], Formula::Otherwise(first, _) if first == size) =>
             {
                 Some(Dim::Symbol(size))
             }
@@ -235,34 +235,34 @@ impl Symbols {
     }
 
     /// The sizes that broadcast to `symbol`.
-    fn members(&self, symbol: u32) -> Vec<u32> {
-        match &self.formulas[symbol as usize] {
+    fn members(&self, symbol: usize) -> Vec<usize> {
+        match &self.formulas[symbol] {
             Formula::Broadcast(members) => members.clone(),
             _ => vec![symbol],
         }
     }
 
-    fn offset_form(&self, dim: Dim) -> (Option<u32>, i64) {
+    fn offset_form(&self, dim: Dim) -> (Option<usize>, i64) {
         match dim {
             Dim::Fixed(number) => (None, number),
-            Dim::Symbol(symbol) => match self.formulas[symbol as usize] {
+            Dim::Symbol(symbol) => match self.formulas[symbol] {
                 Formula::Offset(base, offset) => (Some(base), offset),
                 _ => (Some(symbol), 0),
             },
         }
     }
 
-    fn product_form(&self, dim: Dim) -> (i64, Vec<u32>) {
+    fn product_form(&self, dim: Dim) -> (i64, Vec<usize>) {
         match dim {
             Dim::Fixed(number) => (number, Vec::new()),
-            Dim::Symbol(symbol) => match &self.formulas[symbol as usize] {
+            Dim::Symbol(symbol) => match &self.formulas[symbol] {
                 Formula::Product(scale, factors) => (*scale, factors.clone()),
                 _ => (1, vec![symbol]),
             },
         }
     }
 
-    fn product_of(&mut self, scale: i64, mut factors: Vec<u32>) -> Dim {
+    fn product_of(&mut self, scale: i64, mut factors: Vec<usize>) -> Dim {
         factors.sort_unstable();
         match (scale, factors.as_slice()) {
             (0, _) | (_, []) => Dim::Fixed(scale),
@@ -277,11 +277,11 @@ impl Symbols {
         if self.is_size(a) && self.is_size(b) { self.proved_size(result) } else { result }
     }
 
-    fn intern(&mut self, formula: Formula) -> u32 {
+    fn intern(&mut self, formula: Formula) -> usize {
         *self.interned.entry(formula).or_insert_with_key(|formula| {
             self.formulas.push(formula.clone());
             self.non_negative.push(false);
-            self.formulas.len() as u32 - 1
+            self.formulas.len() - 1
         })
     }
 }
