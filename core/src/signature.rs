@@ -4,7 +4,7 @@ use alloc::{string::String, vec::Vec};
 use core::fmt;
 
 use crate::{
-    Result, bail,
+    Result, bail, ensure,
     facts::Fact,
     tensor::{DType, Shape},
 };
@@ -119,6 +119,17 @@ impl TensorSpec {
         }
     }
 
+    /// Refuses a tensor of this type and shape for this input, unless it fits.
+    pub fn check(&self, dtype: DType, shape: &Shape) -> Result<()> {
+        let (name, fault) = (&self.name, if dtype == self.dtype { "shape" } else { "type" });
+        ensure!(
+            dtype == self.dtype && self.admits(shape),
+            BadInput,
+            "input {name:?} has the wrong {fault}: expected {self}, found {dtype} {shape}"
+        );
+        Ok(())
+    }
+
     /// Whether a tensor of this shape fits.
     pub fn admits(&self, shape: &[usize]) -> bool {
         let Some(dims) = &self.dims else { return true };
@@ -127,11 +138,7 @@ impl TensorSpec {
     }
 
     /// Shows it as a tensor of this `element` type.
-    pub(crate) fn show_as(
-        &self,
-        element: &dyn fmt::Display,
-        f: &mut fmt::Formatter,
-    ) -> fmt::Result {
+    pub fn show_as(&self, element: &dyn fmt::Display, f: &mut fmt::Formatter) -> fmt::Result {
         match self.dims.as_deref() {
             None => write!(f, "{element} of any shape"),
             Some([]) => write!(f, "{element} scalar"),

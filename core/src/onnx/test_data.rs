@@ -39,10 +39,12 @@ pub fn read_value(bytes: &Bytes, spec: Option<ValueSpec>) -> Result<(String, Val
 }
 
 fn tensor<'a>(reader: &mut TensorReader<'a, '_>, message: Message<'a>) -> Result<(&'a str, Value)> {
-    match (reader.dense(message)?, reader.strings(message)?) {
-        ((name, Ok(tensor)), _) => Ok((name, Value::Tensor(tensor.to_aligned()?))),
-        ((name, _), Some(strings)) => Ok((name, Value::Strings(strings))),
-        ((name, Err(what)), _) => bail!(Unsupported, "`{name}` is {what}, which is not supported"),
+    match reader.dense(message)? {
+        (name, Ok(tensor)) => Ok((name, Value::Tensor(tensor.to_aligned()?))),
+        (name, Err(_)) if let Some(strings) = reader.strings(message)? => {
+            Ok((name, Value::Strings(strings)))
+        }
+        (name, Err(what)) => bail!(Unsupported, "`{name}` is {what}, which is not supported"),
     }
 }
 

@@ -82,10 +82,10 @@ def _choose(providers: Providers | None, options: Sequence[Settings] | None) -> 
 
 def _for_cpu(settings: Settings) -> Settings:
     """Leave out what is meant for other providers: ONNX Runtime's CPU provider takes any key."""
-    own = {it for it in settings if it != "device_id" and _native.is_cpu_setting(str(it))}
-    if foreign := settings.keys() - own - {"device_id"}:
-        LOGGER.warning("the CPU provider has no option %s", ", ".join(sorted(map(str, foreign))))
-    return {key: value for key, value in settings.items() if key in own}
+    given = {key: value for key, value in as_text(settings).items() if key != "device_id"}
+    if foreign := sorted(key for key in given if not _native.is_cpu_setting(key)):
+        LOGGER.warning("the CPU provider has no option %s", ", ".join(foreign))
+    return {key: value for key, value in given.items() if key not in foreign}
 
 
 def _stamp(model: Path | bytes) -> tuple[int, ...] | None:

@@ -63,15 +63,7 @@ impl Prepared {
     ) -> Result<()> {
         let (expected, found) = (self.signature.inputs.len(), inputs.len());
         ensure!(found == expected, BadInput, "the model takes {expected} inputs, not {found}");
-        for (spec, (dtype, shape)) in self.signature.inputs.iter().zip(inputs) {
-            let name = &spec.name;
-            let fault = if dtype == spec.dtype { "shape" } else { "type" };
-            ensure!(
-                dtype == spec.dtype && spec.admits(shape),
-                BadInput,
-                "input {name:?} has the wrong {fault}: expected {spec}, found {dtype} {shape}"
-            );
-        }
-        Ok(())
+        let mut given = self.signature.inputs.iter().zip(inputs);
+        given.try_for_each(|(spec, (dtype, shape))| spec.check(dtype, shape))
     }
 }

@@ -62,7 +62,7 @@ pub struct Executor<'a, 'o> {
     pub trips: usize,
 }
 
-impl Executor<'_, '_> {
+impl<'a> Executor<'a, '_> {
     pub fn bind_input(&mut self, index: usize, value: Value) -> Result<()> {
         let (dtype, shape, input) = self.caller.input(index);
         let (layout, device) = (Layout::dense(dtype, shape.clone()), self.program.device_of(input));
@@ -90,8 +90,7 @@ impl Executor<'_, '_> {
     /// The caller's memory that `export` can be written straight to, if there is any.
     pub fn destination(&self, export: &Export) -> Option<Borrowed> {
         let index = (*self.program.returned.get(&export.value)?)?;
-        self.selection.is_none_or(|selection| selection.wants(index)).then_some(())?;
-        let (target, device) = (self.caller.output(index)?, export.home);
+        let (target, device) = (self.wanted_output(index)?, export.home);
         let is_input = |input: Value| {
             let borrowed = self.state.memory.slot(input).borrowed;
             let address = |it: Borrowed| self.caller.buffer(it.argument).address();
@@ -110,10 +109,9 @@ impl Executor<'_, '_> {
     /// Copies to the caller the outputs that were not written there.
     pub fn deliver_outputs(&mut self) -> Result<()> {
         let (program, caller) = (self.program, self.caller);
-        let RunState { memory, queues, .. } = &mut *self.state;
         for (index, &value) in program.root.outputs.iter().enumerate() {
-            let is_wanted = self.selection.is_none_or(|selection| selection.wants(index));
-            let Some(target) = caller.output(index).filter(|_| is_wanted) else { continue };
+            let Some(target) = self.wanted_output(index) else { continue };
+            let RunState { memory, queues, .. } = &mut *self.state;
             let Slot { layout, borrowed: None, .. } = memory.slot(value) else { continue };
             let name = &program.signature.outputs[index].name;
             let (needed, found) = (layout.dense_bytes(), target.buffer.len());
@@ -124,6 +122,12 @@ impl Executor<'_, '_> {
             queues.copy(from, to, self.interrupt)?;
         }
         Ok(())
+    }
+
+    /// The caller's memory for output `index`, if it gave any and wants that output.
+    fn wanted_output(&self, index: usize) -> Option<Bound<'a>> {
+        let is_wanted = self.selection.is_none_or(|selection| selection.wants(index));
+        self.caller.output(index).filter(|_| is_wanted)
     }
 
     /// A recording repeats addresses, and the caller's may be others next time. State, which is both

@@ -268,15 +268,10 @@ fn in_place<'a>(given: &'a Option<Value>, spec: ValueSpec) -> Option<&'a Arc<Ten
 fn admitted<'a>(tensor: &'a Tensor, spec: &TensorSpec) -> Result<&'a [usize]> {
     let Tensor { dtype, shape, .. } = tensor;
     let is_scalar = shape.count() == 1 && spec.dims.as_ref().is_some_and(Vec::is_empty);
-    let sizes = if is_scalar { &[] } else { &shape[..] };
-    let fault = if *dtype == spec.dtype { "shape" } else { "type" };
-    ensure!(
-        *dtype == spec.dtype && spec.admits(sizes),
-        BadInput,
-        "input {:?} has the wrong {fault}: expected {spec}, found {dtype} {shape}",
-        spec.name
-    );
-    Ok(sizes)
+    if is_scalar && *dtype == spec.dtype {
+        return Ok(&[]);
+    }
+    spec.check(*dtype, shape).map(|()| &shape[..])
 }
 
 fn fixed_shape(spec: &TensorSpec) -> Option<Shape> {

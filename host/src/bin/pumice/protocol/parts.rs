@@ -114,8 +114,7 @@ impl Part {
 /// Shown as `string <batch>x1`.
 impl fmt::Display for Part {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let shown = self.spec.to_string();
-        write!(f, "{} {}", self.element, shown.split_once(' ').unwrap_or_default().1)
+        self.spec.show_as(&self.element, f)
     }
 }
 
