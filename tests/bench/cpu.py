@@ -7,18 +7,19 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from tests.models import catalogue
-from tests.models.catalogue import Variant
+from tests.models.catalogue import FURTHER, Variant
 
 from . import console
 from .runtimes import Pumice, RunError, start_peer, timer
 from .timing import interleave
-from .worker import PEERS
 
 USUAL = (
     *("resnet18", "resnet50", "detector", "vit", "detr", "minilm", "whisper_encoder"),
     *("ocr_detect", "ocr_read", "piper", "silero"),
 )
 PEER_NAMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
+# Its ratio is mostly the cost of calling the peers from Python.
+NOT_IN_MEAN = "silero"
 
 
 def compare(data_set: Path, threads: int, arguments: argparse.Namespace) -> dict[str, float]:
@@ -42,12 +43,15 @@ def compare(data_set: Path, threads: int, arguments: argparse.Namespace) -> dict
 def main() -> int:
     """Print the table, and return the exit status."""
     parser = console.parser("cpu", __doc__, catalogue.names(Variant()), USUAL)
+    parser.add_argument("--further", action="store_true", help=f"take {', '.join(FURTHER)}")
     parser.add_argument("--threads", nargs="+", type=console.positive, default=[1, 2])
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--peers", nargs="*", choices=PEER_NAMES, default=list(PEER_NAMES))
     parser.add_argument("--batch", type=console.positive, default=1, help="for exported models")
     console.add_timing_options(parser)
     arguments = parser.parse_args()
     variant = Variant(batch=arguments.batch)
+    if arguments.further:
+        arguments.models = FURTHER
     if fixed := set(arguments.models) - set(catalogue.names(variant)):
         parser.error(f"--batch does not apply to {', '.join(sorted(fixed))}")
     folders = {name: catalogue.provide(name, variant) for name in arguments.models}
@@ -70,9 +74,10 @@ def main() -> int:
                 failed = True
                 continue
             ours = times.pop("pumice")
-            if times:
-                ratios[threads][model] = ours / min(times.values())
-            cells += [ours, *map(times.get, arguments.peers), ratios[threads].get(model)]
+            ratio = ours / min(times.values()) if times else None
+            if ratio and model != NOT_IN_MEAN:
+                ratios[threads][model] = ratio
+            cells += [ours, *map(times.get, arguments.peers), ratio]
         table.row(model, *cells)
 
     means = [geometric_mean(each.values()) if each else None for each in ratios.values()]

@@ -1,134 +1,135 @@
 """Time Pumice beside PyTorch's CUDA-graph replay, with seeded weights and inputs on the device.
 
-In int8, with f16 between the products, the peer is Pumice's own f16.
+At batch 1 PyTorch runs through `torch.compile`. In int8, with f16 between the products, the peer is
+Pumice's own f16. Each case is prepared in a process of its own, and then they are timed in turn.
 """
 
 import argparse
+import multiprocessing
+import os
 import sys
 import tempfile
 from collections.abc import Callable
-from itertools import product
+from concurrent.futures import ProcessPoolExecutor
+from itertools import batched, groupby, product
 from pathlib import Path
+from threading import Barrier, Lock
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from transformers import PreTrainedModel
 
 from tests.models import catalogue
-from tests.models.catalogue import Variant
+from tests.models.catalogue import FURTHER, Variant
 from tests.models.command import table_option
-from tests.models.layout import read_tensors
-from tests.models.network import Network
+from tests.models.layout import write_tensors
 
-from . import console
+from . import console, pytorch
 from .runtimes import Pumice, RunError, json_of, timer
-from .timing import Timer, interleave, median_ms
+from .timing import Timer, interleave
 
 # The networks that a CUDA graph can hold whole: nothing in them waits for the host.
-MODELS = ("resnet18", "resnet50", "mobilenetv2", "vit", "minilm")
+USUAL = ("resnet18", "resnet50", "mobilenetv2", "vit", "minilm")
 HALF = ["fp16_enable=1"]
 PRECISIONS = {"f32": [], "f16": HALF, "int8": [*HALF, "int8_enable=1"]}
-WARM_UPS = 3
 
 
-def on_device(network: Network, device: str, dtype: torch.dtype) -> Callable[[], object]:
-    """Set a network up as a PyTorch user who cares for speed would, and return one run of it."""
-    # cuDNN's f16 kernels want channels last; its f32 kernels do not.
-    layout = torch.channels_last if dtype == torch.float16 else torch.contiguous_format
-    module = network.module.eval().requires_grad_(False).to(device, dtype)
-    module.to(memory_format=layout)  # type: ignore[call-overload]
-    for part in module.modules():
-        # Eager attention is for the export; PyTorch gets its fused kernels.
-        if isinstance(part, PreTrainedModel) and part.config._attn_implementation == "eager":
-            part.set_attn_implementation("sdpa")
-    inputs = [torch.tensor(array, device=device) for array in network.data_sets[0].values()]
-    inputs = [x.to(dtype, memory_format=layout) if x.is_floating_point() else x for x in inputs]
-    return lambda: module(*inputs)
+class Case(NamedTuple):
+    """A row of the table."""
+
+    precision: str
+    batch: int
+    model: str
+
+    def group(self) -> str:
+        """Name the rows that it shares a mean with."""
+        return f"{self.precision}, batch {self.batch}{', further' * (self.model in FURTHER)}"
 
 
-class Replay:
-    """A run captured as a CUDA graph. A call waits for the result, as a run of Pumice does."""
-
-    def __init__(self, run: Callable[[], object]) -> None:
-        # The graph holds addresses only, so the weights and inputs must be kept alive.
-        self.run = run
-        torch.cuda.synchronize()
-        # cuDNN searches for its kernels during the first runs, which a capture would forbid.
-        with torch.cuda.stream(torch.cuda.Stream()):
-            for _ in range(WARM_UPS):
-                run()
-        torch.cuda.synchronize()
-        self.graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self.graph):
-            run()
-
-    def __call__(self) -> None:
-        """Replay the graph once."""
-        self.graph.replay()
-        torch.cuda.synchronize()
-
-
-def pytorch(network: Network, device: str, precision: str) -> Timer:
-    """Give the timer of PyTorch's runs."""
-    run = on_device(network, device, torch.float32 if precision == "f32" else torch.float16)
-    if device == "cuda":
-        run = Replay(run)
-    return lambda repeat: median_ms(run, repeat)
-
-
-def calibrated(model: str, arguments: argparse.Namespace, scratch: Path) -> str:
-    """Calibrate on the model's one sample, and give the option that names the table."""
-    folder, samples = catalogue.provide(model, Variant(seeded=True), arguments.out), scratch / model
-    samples.mkdir()
-    inputs = read_tensors(folder / "test_data_set_0", "input")
-    np.savez(samples / "sample.npz", allow_pickle=False, **inputs)
-    table = samples.with_suffix(".table")
+def calibrated(model: str, binary: Path, folder: Path) -> str:
+    """Calibrate the model in `folder` on its one sample, and give the option for that table."""
+    samples, table = folder / "samples", folder / "table"
+    samples.mkdir(exist_ok=True)
+    network = catalogue.network(model, Variant(seeded=True))
+    network.trace(folder)
+    np.savez(samples / "sample.npz", allow_pickle=False, **network.data_sets[0])
     words = ["calibrate", folder / "model.onnx", "--data", samples, "-o", table, "--device", "cpu"]
-    json_of([str(word) for word in (arguments.pumice, *words, "--json")])
+    json_of([str(word) for word in (binary, *words, "--json")])
     return table_option(table)
 
 
-def error_of(pumice: Pumice, scratch: Path) -> float:
-    """Give the length of the first output's difference from the f32 reference, over its length."""
-    json_of([*pumice.command(1), "-o", str(scratch / "outputs.npz")])
-    name, expected = next(iter(read_tensors(pumice.data_set, "output").items()))
-    with np.load(scratch / "outputs.npz") as found:
-        return float(np.linalg.norm(found[name] - expected) / np.linalg.norm(expected))
-
-
-def compare(
-    model: str, batch: int, precision: str, arguments: argparse.Namespace, scratch: Path
-) -> list[float]:
-    """Return Pumice's median time, its peer's, and its error."""
-    variant = Variant(seeded=True, batch=batch)
-    data_set = catalogue.provide(model, variant, arguments.out) / "test_data_set_0"
+def prepare(case: Case, arguments: argparse.Namespace) -> tuple[Pumice, Callable[[], Timer]]:
+    """Export the model, with PyTorch's outputs in f32. Give Pumice, and what makes its peer."""
+    folder = arguments.out / f"{case.model}_{case.precision}_b{case.batch}"
+    data_set = folder / "test_data_set_0"
+    data_set.mkdir(parents=True, exist_ok=True)
+    options = PRECISIONS[case.precision]
+    if case.precision == "int8":
+        options = [*options, calibrated(case.model, arguments.pumice, folder)]
+    network = catalogue.network(case.model, Variant(seeded=True, batch=case.batch))
+    network.module.to(arguments.device)
+    network.trace(folder, arguments.device)
+    outputs = network.run(network.data_sets[0], arguments.device)
+    write_tensors(data_set, "input", network.data_sets[0])
+    write_tensors(data_set, "output", dict(zip(network.outputs, outputs, strict=True)))
 
     def with_options(options: list[str]) -> Pumice:
         if arguments.device == "cuda":
-            options = [*options, "enable_hip_graph=1", f"kernel_cache_dir={scratch / 'kernels'}"]
+            options = [*options, f"kernel_cache_dir={folder / 'kernels'}"]
         flags = ["--device", arguments.device, *console.option_flags(options + arguments.option)]
         return Pumice(arguments.pumice, data_set, flags)
 
-    if precision == "int8":
-        pumice = with_options([*PRECISIONS[precision], calibrated(model, arguments, scratch)])
-        peer = timer(with_options(HALF))
-    else:
-        pumice = with_options(PRECISIONS[precision])
-        peer = pytorch(catalogue.network(model, variant), arguments.device, precision)
-    times = interleave({"pumice": timer(pumice), "peer": peer}, arguments.rounds, arguments.seconds)
-    return [*times.values(), error_of(pumice, scratch)]
+    if case.precision == "int8":
+        return with_options(options), lambda: timer(with_options(HALF))
+    half, compiled = case.precision == "f16", case.batch == 1 and not arguments.eager
+    peer = pytorch.prepare(network, arguments.device, half=half, compiled=compiled)
+    return with_options(options), peer
+
+
+def measure(case: Case, arguments: argparse.Namespace, ready: Barrier, turn: Lock) -> list[float]:
+    """Return Pumice's median time, its peer's, and its error."""
+    try:
+        torch.set_num_threads(1)
+        pytorch.forbid_tf32()
+        pumice, make_peer = prepare(case, arguments)
+        error = pumice.error()
+    finally:
+        ready.wait()
+    with turn:
+        timers = {"pumice": timer(pumice), "peer": make_peer()}
+        return [*interleave(timers, arguments.rounds, arguments.seconds).values(), error]
+
+
+def measure_all(cases: list[Case], arguments: argparse.Namespace) -> dict[Case, float]:
+    """Print a row for each case, and return the ratios of those that ran."""
+    table = console.Table("model", "precision", "batch", "pumice ms", "peer ms", "ratio", "error")
+    ratios, spawning = {}, multiprocessing.get_context("spawn")
+    for wave in batched(cases, arguments.jobs):
+        with spawning.Manager() as manager, ProcessPoolExecutor(len(wave), spawning) as pool:
+            shared = (arguments, manager.Barrier(len(wave)), manager.Lock())
+            for case, future in [(it, pool.submit(measure, it, *shared)) for it in wave]:
+                try:
+                    ours, theirs, error = future.result()
+                except (RunError, RuntimeError) as failure:
+                    print(f"{case.model}: {failure}", file=sys.stderr)
+                    table.row(case.model, case.precision, case.batch, "failed")
+                    continue
+                ratios[case] = ours / theirs
+                figures = (ours, theirs, ratios[case], f"{error:.1e}")
+                table.row(case.model, case.precision, case.batch, *figures)
+    return ratios
 
 
 def main() -> int:
     """Print the table, and return the exit status."""
-    parser = console.parser("gpu", __doc__, MODELS, MODELS)
+    parser = console.parser("gpu", __doc__, (*USUAL, *FURTHER), (*USUAL, *FURTHER))
     add = parser.add_argument
     add("--batch", nargs="+", type=console.positive, default=[1])
-    add("--precision", nargs="+", choices=PRECISIONS, default=["f32"])
-    add(
-        "--device", choices=["cuda", "cpu"], default="cuda", help="cpu is a dry run, with no graphs"
-    )
-    add("--out", type=Path, help="where the seeded models are kept; default: .cache/seeded")
+    add("--precision", nargs="+", choices=PRECISIONS, default=["f16"])
+    add("--eager", action="store_true", help="never use torch.compile")
+    add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu is a dry run")
+    add("--jobs", type=console.positive, default=os.cpu_count(), help="cases prepared at once")
+    add("--out", type=Path, help="keep the exported models in this folder")
     console.add_timing_options(parser)
     # Each of Pumice's turns loads the model anew, and a GPU's times are steady.
     parser.set_defaults(rounds=2)
@@ -137,29 +138,17 @@ def main() -> int:
         if not torch.cuda.is_available():
             parser.error("PyTorch finds no CUDA device")
         print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cuda.matmul.allow_tf32 = False
+    # The cases already fill the cores.
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 
-    table = console.Table("model", "precision", "batch", "pumice ms", "peer ms", "ratio", "error")
-    summaries = []
-    failed = False
-    for precision, batch in product(arguments.precision, arguments.batch):
-        ratios = {}
-        for model in arguments.models:
-            try:
-                with tempfile.TemporaryDirectory() as scratch:
-                    ours, theirs, off = compare(model, batch, precision, arguments, Path(scratch))
-            except RunError as error:
-                print(f"{model}: {error}", file=sys.stderr)
-                table.row(model, precision, batch, "failed")
-                failed = True
-                continue
-            ratios[model] = ours / theirs
-            table.row(model, precision, batch, ours, theirs, ratios[model], f"{off:.1e}")
-        summaries.append(f"{precision}, batch {batch}: {console.summary(ratios)}")
-    print("", *summaries, sep="\n")
-    return int(failed)
+    cases = [Case(*it) for it in product(arguments.precision, arguments.batch, arguments.models)]
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments.out = arguments.out or Path(scratch)
+        ratios = measure_all(cases, arguments)
+    print()
+    for group, members in groupby(sorted(ratios, key=Case.group), Case.group):
+        print(f"{group}: {console.summary({case.model: ratios[case] for case in members})}")
+    return int(len(ratios) < len(cases))
 
 
 if __name__ == "__main__":

@@ -167,7 +167,7 @@ def main() -> None:
     add("--device", default="rocm")
     add("--save", type=Path, metavar="FOLDER", help="keeps the models")
     arguments = parser.parse_args()
-    options = {"device": arguments.device, "cpu_fallback": "0", "enable_hip_graph": "1"}
+    options = {"device": arguments.device, "cpu_fallback": "0"}
 
     peak = bandwidth()
     print(f"A copy moves {peak / 1e9:.0f} GB/s.\n")

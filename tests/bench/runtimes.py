@@ -4,16 +4,18 @@ import json
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
 from tests.models.cache import ROOT
-from tests.models.layout import tensor_files
+from tests.models.layout import read_tensors, tensor_files
 
 from .timing import Timer
 
@@ -58,6 +60,14 @@ class Pumice:
         """Return its report, with the whole process's peak as `resident_bytes`."""
         launcher = [sys.executable, "-I", "-S", str(Path(__file__).with_name("resident.py"))]
         return json_of([*launcher, *self.command(repeat)])
+
+    def error(self) -> float:
+        """Give the length of the first output's difference from the reference, over its length."""
+        name, expected = next(iter(read_tensors(self.data_set, "output").items()))
+        with tempfile.NamedTemporaryFile(suffix=".npz") as outputs:
+            json_of([*self.command(1), "-o", outputs.name])
+            with np.load(outputs.name) as found:
+                return float(np.linalg.norm(found[name] - expected) / np.linalg.norm(expected))
 
 
 @dataclass

@@ -10,6 +10,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
@@ -31,14 +32,16 @@ def load_onnxruntime(library: ModuleType, model: Path, inputs: Tensors, threads:
     return lambda: session.run(None, inputs)
 
 
-def load_openvino(library: ModuleType, model: Path, inputs: Tensors, threads: int) -> Run:
-    """Load for latency, in f32, compiled for these very shapes and with no copies in or out."""
+def load_openvino(
+    library: ModuleType, model: Path, inputs: Tensors, threads: int, precision: str = "f32"
+) -> Run:
+    """Load for latency, compiled for these very shapes and with no copies in or out."""
     core = library.Core()
     graph = core.read_model(model)
     graph.reshape({name: library.PartialShape(array.shape) for name, array in inputs.items()})
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "INFERENCE_NUM_THREADS": threads,
         # Or else it takes fewer threads than asked where two share a core.
         "ENABLE_HYPER_THREADING": True,
@@ -47,7 +50,12 @@ def load_openvino(library: ModuleType, model: Path, inputs: Tensors, threads: in
     return lambda: request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
 
 
-PEERS = {"onnxruntime": load_onnxruntime, "openvino": load_openvino}
+# Each name starts with that of the peer's module.
+PEERS: dict[str, Callable[[ModuleType, Path, Tensors, int], Run]] = {
+    "onnxruntime": load_onnxruntime,
+    "openvino": load_openvino,
+    "openvino-bf16": partial(load_openvino, precision="bf16"),
+}
 
 
 def status_bytes(field: str) -> int:
@@ -58,7 +66,7 @@ def status_bytes(field: str) -> int:
 
 def serve(peer: str, data_set: Path, threads: int) -> None:
     """Load the model, then answer requests until the input ends."""
-    library = importlib.import_module(peer)
+    library = importlib.import_module(peer.partition("-")[0])
     inputs = {name: array.copy() for name, array in read_tensors(data_set, "input").items()}
     # The interpreter, the imported library and the inputs are not charged to the peer.
     before = status_bytes("VmRSS")

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from . import catalogue
 from .cache import CACHE, make_folder
-from .catalogue import NODE_TESTS, Variant
+from .catalogue import FURTHER, NODE_TESTS, Variant
 
 
 def main() -> None:
     """Make each folder that the command line names."""
     parser = argparse.ArgumentParser(prog="python -m tests.models", description=__doc__)
     known = [*catalogue.names(Variant()), NODE_TESTS]
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {', '.join(known)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(known)}")
     parser.add_argument("--seeded", action="store_true", help="seeded weights; needs no network")
     parser.add_argument("--batch", type=int, default=1, help="export for this batch, as NAME_bN")
     parser.add_argument("--out", type=Path, help="default: .cache/models, or .cache/seeded")
@@ -30,7 +30,7 @@ def main() -> None:
 
     # Unwind on SIGTERM as on Ctrl-C, so that the unfinished folder is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    for name in arguments.names or known:
+    for name in arguments.names or [name for name in known if name not in FURTHER]:
         if name == NODE_TESTS:
             make_folder((arguments.out or CACHE) / name, catalogue.copy_node_tests)
         else:

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 NODE_TESTS = "onnx-node"
 
+# These are for the benchmarks, and are made only by name.
+FURTHER = ("efficientnet", "regnet", "convnext", "swin", "unet", "bert", "whisper_base")
+
 # The module whose function of the same name turns a `Variant` into a `Network`.
 NETWORKS = {
     "resnet18": "vision",
@@ -24,6 +27,7 @@ NETWORKS = {
     "vit": "vision",
     "detr": "vision",
     "distilgpt2": "language",
+    **dict.fromkeys(FURTHER, "further"),
 }
 
 # The functions of `published` that fill a folder. The default variant prefers these to an export.

@@ -34,11 +34,16 @@ class Encoder(nn.Module):
 
 
 def minilm(variant: Variant) -> Network:
-    """Build MiniLM's shape with seeded weights, at an opset that decomposes LayerNorm and GELU."""
-    torch.manual_seed(0)
+    """Build MiniLM's shape with seeded weights."""
     config = transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
     # Wider than BERT's own, under which attention is so even that it would hide mistakes.
     config.initializer_range = 0.05
+    return bert_encoder(config, variant)
+
+
+def bert_encoder(config: transformers.BertConfig, variant: Variant) -> Network:
+    """Build a BERT with seeded weights, at an opset that decomposes LayerNorm and GELU."""
+    torch.manual_seed(0)
     model = transformers.BertModel(config, add_pooling_layer=False)
     model.set_attn_implementation("eager")
     roughen(model)

@@ -12,6 +12,11 @@ from .layout import Array, Tensors, check_match
 from .reference import Reference
 
 
+def tensors_of(inputs: Tensors, device: str) -> tuple[Tensor, ...]:
+    """Copy a data set's inputs to a device of PyTorch's."""
+    return tuple(torch.tensor(array, device=device) for array in inputs.values())
+
+
 @dataclass
 class Network:
     """A module that takes each data set's tensors in order and returns `outputs` in order."""
@@ -22,21 +27,22 @@ class Network:
     opset: int = 17
     dynamic_axes: dict[str, dict[int, str]] = field(default_factory=dict)
 
-    def run(self, inputs: Tensors) -> list[Array]:
-        """Run in PyTorch, on the CPU."""
+    def run(self, inputs: Tensors, device: str = "cpu") -> list[Array]:
+        """Run in PyTorch. The module must be on `device`."""
         with torch.no_grad():
-            outputs = self.module.eval()(*map(torch.tensor, inputs.values()))
-        return [each.numpy() for each in ([outputs] if isinstance(outputs, Tensor) else outputs)]
+            outputs = self.module.eval()(*tensors_of(inputs, device))
+        every = [outputs] if isinstance(outputs, Tensor) else outputs
+        return [each.cpu().numpy() for each in every]
 
-    def export(self, folder: Path) -> None:
-        """Trace on the first data set, and record them all."""
+    def trace(self, folder: Path, device: str = "cpu") -> None:
+        """Write `model.onnx` from a run on the first data set. The module must be on `device`."""
         example = self.data_sets[0]
-        # The tracer warns of each size that it may have frozen; the check below settles that.
+        # The tracer warns of each size that it may have frozen; other data sets settle that.
         with torch.no_grad(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             torch.onnx.export(
                 self.module.eval(),
-                tuple(map(torch.tensor, example.values())),
+                tensors_of(example, device),
                 str(folder / "model.onnx"),
                 input_names=list(example),
                 output_names=self.outputs,
@@ -44,6 +50,10 @@ class Network:
                 dynamic_axes=self.dynamic_axes,
                 dynamo=False,
             )
+
+    def export(self, folder: Path) -> None:
+        """Trace, and record every data set."""
+        self.trace(folder)
         reference = Reference(folder)
         for inputs in self.data_sets:
             check_match(self.run(inputs), reference.record(inputs))

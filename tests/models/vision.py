@@ -45,6 +45,14 @@ def mobilenetv2(variant: Variant) -> Network:
     return timm_classifier("mobilenetv2_100", Variant(seeded=True, batch=variant.batch))
 
 
+def unmask_attention(model: transformers.PreTrainedModel) -> None:
+    """Have a model that needs no mask use PyTorch's fused attention without one."""
+    # Some releases of transformers hand "sdpa" a mask of all ones when traced or captured, which
+    # would slow PyTorch and change the graph. Under another name it gets none.
+    transformers.AttentionInterface.register("unmasked", sdpa_attention_forward)
+    model.set_attn_implementation("unmasked")
+
+
 def vit(variant: Variant) -> Network:
     """Build ViT-B/16, at the opset that has LayerNormalization and Gelu as operators."""
     kind = transformers.ViTForImageClassification
@@ -54,10 +62,7 @@ def vit(variant: Variant) -> Network:
         roughen(model)
     else:
         model = kind.from_pretrained("google/vit-base-patch16-224")
-    # Some releases of transformers hand "sdpa" a mask of all ones when traced or captured, which
-    # would slow PyTorch and change the graph. Under another name it gets none.
-    transformers.AttentionInterface.register("unmasked", sdpa_attention_forward)
-    model.set_attn_implementation("unmasked")
+    unmask_attention(model)
     data_sets = two_data_sets("pixel_values", variant.batch, CLASSIFIER_SIZE, SYMMETRIC)
     return Network(Outputs(model, ["logits"]), data_sets, ["logits"], opset=20)
 
