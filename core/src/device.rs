@@ -18,7 +18,7 @@ use crate::{
     Interrupt, Result,
     facts::Fact,
     memory::{Arena, Buffer},
-    primitive::{Expr, Primitive},
+    primitive::{Expr, Padding, Primitive},
     store::Store,
     tensor::{DType, Layout, Order, Tensor},
 };
@@ -41,6 +41,8 @@ bitflags::bitflags! {
         const QUANTIZED_WEIGHTS = 1 << 3;
         /// It has a kernel for every shortcut of [`Primitive::Either`].
         const SHORTCUTS = 1 << 4;
+        /// It has one for the shortcut of a recurrent layer of floats, in any precision.
+        const RECURRENT_LAYERS = 1 << 5;
     }
 }
 
@@ -73,6 +75,12 @@ pub trait Device: Send + Sync {
 
     /// Which products it gains by quantising; `None` for all.
     fn int8_filter(&self) -> Option<Int8Filter> {
+        None
+    }
+
+    /// How much of a tensor stays in its cache from one step to the next, if it gains by having chains
+    /// of steps run on bands of that size.
+    fn band_bytes(&self) -> Option<usize> {
         None
     }
 
@@ -118,6 +126,8 @@ pub struct Step<'a> {
     pub inputs: &'a [&'a Fact],
     /// The outputs, after the epilogue.
     pub outputs: &'a [&'a Fact],
+    /// For a product of `f32`, the 16-bit type to which it may round its operands for speed.
+    pub half: Option<DType>,
     /// Memory is short: prefer the smallest packed weights to the fastest.
     pub lean: bool,
     /// Where to look for packed weights and the like before building them.
@@ -129,8 +139,8 @@ pub struct Step<'a> {
 impl<'a> Step<'a> {
     /// `primitive` alone, with nothing known of its inputs and outputs.
     pub(crate) fn new(primitive: &'a Primitive, interrupt: &'a Interrupt<'a>) -> Self {
-        let (inputs, outputs) = Default::default();
-        Self { primitive, epilogue: None, inputs, outputs, lean: false, store: None, interrupt }
+        let (epilogue, inputs, outputs, half) = Default::default();
+        Self { primitive, epilogue, inputs, outputs, half, lean: false, store: None, interrupt }
     }
 }
 
@@ -173,6 +183,12 @@ pub trait Kernel: Send + Sync {
     fn can_write(&self, layout: &Layout) -> bool {
         let _ = layout;
         false
+    }
+
+    /// The same convolution or pool with other `padding`, if that can make a band of an image.
+    fn with_padding(&self, padding: Padding) -> Option<Arc<dyn Kernel>> {
+        let _ = padding;
+        None
     }
 
     /// Whether it is one of the plain kernels, which are slow.

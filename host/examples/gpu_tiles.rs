@@ -134,6 +134,7 @@ impl Layer {
             epilogue: Some(&bias),
             inputs: &[&input, &self.weights.clone().into(), &addend],
             outputs: &[&output],
+            half: None,
             lean: false,
             store: None,
             interrupt: &Default::default(),

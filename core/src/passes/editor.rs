@@ -156,13 +156,7 @@ impl<'a> Editor<'a> {
         at: usize,
         formula: &dyn for<'g> Fn(&'g Builder<'g>) -> Var<'g>,
     ) -> Result<()> {
-        let builder = Builder::continuing(take(self.values)).until(self.interrupt);
-        builder.set_origin(self.nodes[at].origin.clone());
-        let (result, outcome) = (formula(&builder).value(), builder.check());
-        let mut nodes;
-        (*self.values, nodes) = builder.into_parts();
-        self.uses.resize(self.values.count(), 0);
-        outcome?;
+        let (result, mut nodes) = self.build(at, formula)?;
         let Some(last) = nodes.pop_if(|last| last.outputs == [result]) else { return Ok(()) };
         // Other nodes know these sizes by the old symbols, and fusion compares those.
         let [new, old] = [result, self.nodes[at].outputs[0]].map(|y| self.values[y].dims.clone());
@@ -176,6 +170,34 @@ impl<'a> Editor<'a> {
         }
         self.replace(at, last);
         Ok(())
+    }
+
+    /// Adds the nodes of a `formula` before the one at `at`, and gives its result.
+    pub fn insert_built(
+        &mut self,
+        at: usize,
+        formula: &dyn for<'g> Fn(&'g Builder<'g>) -> Var<'g>,
+    ) -> Result<Value> {
+        let (result, nodes) = self.build(at, formula)?;
+        for node in nodes {
+            node.inputs.iter().for_each(|input| self.uses[input.index()] += 1);
+            self.inserted.push((at, node));
+        }
+        Ok(result)
+    }
+
+    fn build(
+        &mut self,
+        at: usize,
+        formula: &dyn for<'g> Fn(&'g Builder<'g>) -> Var<'g>,
+    ) -> Result<(Value, Vec<Node>)> {
+        let builder = Builder::continuing(take(self.values)).until(self.interrupt);
+        builder.set_origin(self.nodes[at].origin.clone());
+        let (result, outcome) = (formula(&builder).value(), builder.check());
+        let nodes;
+        (*self.values, nodes) = builder.into_parts();
+        self.uses.resize(self.values.count(), 0);
+        outcome.map(|()| (result, nodes))
     }
 
     pub fn values(&self) -> &Values {

@@ -13,11 +13,12 @@ pub(crate) mod precision;
 mod qdq;
 mod quantized;
 mod shortcuts;
+mod siblings;
 mod sweep;
 
 use editor::Editor;
 use precision::{Precision, Rewriter};
-use sweep::{apply, make_room, remove_dead_nodes};
+use sweep::{apply, make_room, remove_dead_nodes, try_apply};
 
 use crate::{Interrupt, Result, device::Capabilities, graph::Graph};
 
@@ -32,10 +33,14 @@ pub(crate) fn run(
     make_room(graph)?;
     let mut precision =
         precision.map(|asked| Rewriter::new(graph, asked, interrupt)).transpose()?;
-    // A shortcut would hide its products from a lower precision.
-    let takes_shortcuts =
-        optimize && precision.is_none() && device.contains(Capabilities::SHORTCUTS);
-    shortcuts::pick(&mut graph.root, &graph.values, takes_shortcuts);
+    let mut takes = if optimize { device } else { Capabilities::empty() };
+    if precision.is_some() {
+        // A shortcut would hide its products from a lower precision.
+        takes.remove(Capabilities::SHORTCUTS);
+    } else {
+        precision::unmark(&mut graph.root);
+    }
+    shortcuts::pick(&mut graph.root, &graph.values, takes);
     remove_dead_nodes(graph);
     precision.iter_mut().try_for_each(|precision| precision.choose_products(graph))?;
 
@@ -49,15 +54,15 @@ pub(crate) fn run(
     }
     precision.iter().try_for_each(|precision| precision.convert_weights(graph))?;
 
+    if optimize && device.contains(Capabilities::FASTER_IN_HALF) {
+        try_apply(graph, interrupt, siblings::merge)?;
+    }
     if optimize {
         // Patterns are written in single operations, so they go before fusion merges those.
-        let passes: [fn(&mut Editor); 4] = [
-            normalization::recognize,
-            attention::recognize,
-            fusion::merge_maps,
-            fusion::attach_epilogues,
-        ];
-        passes.into_iter().try_for_each(|mut pass| apply(graph, interrupt, &mut pass))?;
+        apply(graph, interrupt, &mut normalization::recognize)?;
+        try_apply(graph, interrupt, attention::recognize)?;
+        apply(graph, interrupt, &mut fusion::merge_maps)?;
+        apply(graph, interrupt, &mut fusion::attach_epilogues)?;
     }
     quantized::dequantize_all_but_weights(graph, interrupt)?;
     // Only the values that fusion has left are stored at all.

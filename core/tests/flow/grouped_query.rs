@@ -73,8 +73,12 @@ fn decode_in_place(rows: usize, tokens: usize) -> Runner {
     let (keys, values) = memory[start..].split_at_mut(bytes);
     let [keys, values] = [keys, values].map(Bound::host);
     let cache = |memory| BoundTensor::new(DType::F32, &[1, 1, rows, HEAD], memory).unwrap();
+    // A recording holds for one address of each input that its device reads in place.
+    let mut x_bytes = vec![0; HEAD * 4];
     for given in (0..tokens).map(token) {
-        let [x, mask] = given.each_ref().map(|it| it.borrow().unwrap().into());
+        x_bytes.copy_from_slice(given[0].bytes());
+        let x = BoundTensor::new(DType::F32, &[1, 1, HEAD], Bound::host(&mut x_bytes)).unwrap();
+        let mask = given[1].borrow().unwrap().into();
         let (inputs, outputs) =
             (&[x, mask, cache(keys), cache(values)], &[None, Some(keys), Some(values)]);
         runner.0.run_bound(Bindings { inputs, outputs }, RunOptions::default()).unwrap();

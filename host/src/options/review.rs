@@ -25,6 +25,11 @@ impl Options {
         self.caller_allocator().map(drop)
     }
 
+    /// Whether some option shows that the caller counts on a GPU, if there is one.
+    pub(crate) fn count_on_gpu(&self) -> bool {
+        self.idle_warnings(false).len() > self.idle_warnings(true).len()
+    }
+
     /// A warning for each option that would have no effect, so that none is ignored without a word.
     pub(crate) fn idle_warnings(&self, has_gpu: bool) -> Vec<String> {
         let no_gpu = unless(has_gpu, "without a GPU");
@@ -44,7 +49,7 @@ impl Options {
             (self.miopen_max_workspace.key, !*self.miopen_max_workspace, no_miopen),
             (self.cpu_affinity.key, self.cpu_affinity.is_some(), one_thread),
             (self.device_id.key, *self.device_id != 0, no_gpu),
-            (self.hip_graph.key, *self.hip_graph, no_gpu),
+            (self.hip_graph.key, self.hip_graph.is_given && *self.hip_graph, no_gpu),
             (self.matrix_unit.key, !*self.matrix_unit, no_gpu),
             (self.stream.key, self.caller_stream().is_some(), no_gpu),
             (self.allocate.key, self.allocate.is_some(), no_gpu),

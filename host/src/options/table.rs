@@ -122,7 +122,7 @@ options! {
         cpu_isa: Option<Isa> = None, "cpu_isa" => unless("auto", text, str::parse);
         cpu_affinity: Option<Processors> = None, "cpu_affinity" => text.parse().map(Some);
 
-        hip_graph: bool = false, "enable_hip_graph" => boolean(text);
+        hip_graph: bool = true, "enable_hip_graph" => boolean(text);
         separate_copies: bool = false, "do_copy_in_default_stream" => boolean(text).map(Not::not);
         has_stream: bool = false, "has_user_compute_stream" => boolean(text);
         stream: Option<CallerStream> = None, "user_compute_stream" => addresses::stream(text, trust);

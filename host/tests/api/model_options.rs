@@ -93,7 +93,7 @@ fn a_runtimes_key_with_another_value_is_refused_by_name() {
     let toolchain = pumice::gpu::Toolchain { helper: Some("pumice".into()), progress: None };
     let own_toolchain = Options::new().toolchain(toolchain);
     assert_fails(runtime.with_options(&own_toolchain), ErrorKind::BadOption, &["`toolchain`"]);
-    runtime.with_options(&options("threads=2 gpu_mem_limit=8MiB enable_hip_graph=0")).unwrap();
+    runtime.with_options(&options("threads=2 gpu_mem_limit=8MiB enable_hip_graph=1")).unwrap();
 }
 
 #[test]

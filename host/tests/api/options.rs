@@ -22,7 +22,7 @@ fn each_key_does_what_its_builder_does() {
         ("cpu_isa", "avx2", new().cpu_isa(pumice::cpu::Isa::Avx2)),
         ("cpu_fallback", "False", new().cpu_fallback(false)),
         ("session.disable_cpu_ep_fallback", "1", new().cpu_fallback(false)),
-        ("enable_hip_graph", "TRUE", new().hip_graph(true)),
+        ("enable_hip_graph", "FALSE", new().hip_graph(false)),
         ("optimize", "0", new().optimize(false)),
         ("gpu_mem_limit", "2GiB", new().mem_limit(2 << 30)),
         ("migraphx_mem_limit", &usize::MAX.to_string(), new()),

@@ -11,9 +11,10 @@ use std::{
 };
 
 use pumice::{
-    ErrorKind, Options, Purpose, Runtime, Session,
+    DType, ErrorKind, Options, Purpose, Runtime, Session, Tensor,
     gpu::driver::{Allocation, Device, MemoryKind, Platform, Stream},
 };
+use pumice_core::onnx::{Dim, Graph, Node};
 
 use crate::{calls, fixture::*, models::*, rocm};
 
@@ -193,18 +194,52 @@ fn copies_get_a_stream_of_their_own_ordered_by_events() {
 
 #[test]
 #[ignore = "needs .ci/setup-rocm"]
-fn each_segment_is_captured_once_and_replayed_on_new_addresses() {
+fn each_segment_is_captured_once_for_the_same_buffers_unless_graphs_are_off() {
     on_stand_in(&[], |_| {
-        let session = Session::new(detour(), &rocm(&[("enable_hip_graph", "1")]))?;
-        let (mut context, mut earlier) = (session.context(), Vec::new());
-        for (seed, expected) in [[2, 0, 0], [2, 2, 2], [0, 0, 2], [0, 0, 2]].iter().enumerate() {
-            let x = rows(6, seed);
-            let (input, mut output) =
-                (upload(session.runtime(), &x)?, session.runtime().allocate(24)?);
-            let names = [LAUNCH, "hipStreamBeginCapture", "hipGraphLaunch"];
-            assert_eq!(calls(names, || run_bound(&mut context, &input, &mut output)), *expected);
-            assert!(is_detour_of(&x, &download(&output)?));
-            earlier.push((input, output));
+        let by_default = [[2, 0, 0], [2, 2, 2], [0, 0, 2], [0, 0, 2]];
+        let off = rocm(&[("enable_hip_graph", "0")]);
+        for (options, expected) in [(rocm(&[]), by_default), (off, [[2, 0, 0]; 4])] {
+            let session = Session::new(detour(), &options)?;
+            let (runtime, mut context) = (session.runtime(), session.context());
+            let (mut input, mut output) = (upload(runtime, &rows(6, 0))?, runtime.allocate(24)?);
+            for (seed, expected) in expected.into_iter().enumerate() {
+                let x = rows(6, seed);
+                input.write(bytemuck::cast_slice(&x))?;
+                let names = [LAUNCH, "hipStreamBeginCapture", "hipGraphLaunch"];
+                assert_eq!(calls(names, || run_bound(&mut context, &input, &mut output)), expected);
+                assert!(is_detour_of(&x, &download(&output)?));
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs .ci/setup-rocm"]
+fn auto_leaves_small_and_stepwise_models_to_the_cpu() {
+    let zeros = |sizes: &[usize]| Tensor::new(sizes, &vec![0_f32; sizes.iter().product()]).unwrap();
+    let product = |size| {
+        let graph = Graph::new([Node::new("MatMul", &["x", "w"], &["y"])]).output("y");
+        load(graph.input("x", DType::F32, &[size; 2]).initializer("w", zeros(&[size; 2])))
+    };
+    let lstm = |batch, hidden: usize| {
+        let node = Node::new("LSTM", &["x", "w", "r"], &["y"]).with("hidden_size", hidden as i64);
+        let sizes = [Dim::Named("steps"), Dim::Fixed(batch), Dim::Fixed(8)];
+        let graph = Graph::new([node]).dynamic_input("x", DType::F32, sizes).output("y");
+        let [w, r] = [8, hidden].map(|size| zeros(&[1, 4 * hidden, size]));
+        load(graph.initializer("w", w).initializer("r", r))
+    };
+    on_stand_in(&[], |_| {
+        let auto = Options::new();
+        let cases = [
+            (product(32), &auto, "cpu"),
+            (product(512), &auto, "rocm:0"),
+            (lstm(1, 64), &auto, "cpu"),
+            (lstm(32, 256), &auto, "rocm:0"),
+            (product(32), &auto.clone().cpu_fallback(false), "rocm:0"),
+        ];
+        for (at, (model, options, device)) in cases.into_iter().enumerate() {
+            assert_eq!(Session::new(model, options)?.runtime().device(), device, "case {at}");
         }
         Ok(())
     });

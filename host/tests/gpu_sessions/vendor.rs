@@ -293,6 +293,7 @@ fn models_that_are_prepared_at_once_keep_their_own_settings_and_kernels() {
             epilogue: None,
             inputs: &[matrix, matrix],
             outputs: &[matrix],
+            half: None,
             lean: false,
             store: None,
             interrupt: &Default::default(),

@@ -282,7 +282,22 @@ fn attentions() -> Vec<Case> {
             ]
         })
     };
-    [[1, 1, 4], [1, 65, 64], [37, 37, 32], [70, 150, 15], [9, 20, 160]].map(attention).into()
+    let sizes = [[1, 1, 4], [1, 65, 64], [37, 37, 32], [70, 150, 15], [9, 20, 160]];
+    let guarded = case("attention that gives zeros for a row that is all hidden", |s| {
+        let [q, k, v] = [(); 3].map(|()| s.input(&[2, 3, 9, 8]));
+        let is_hidden = (s.input(&[2, 1, 9, 1]) + s.input(&[9]) * 0.3).less(0.0);
+        let [hiding, zero] = [f64::NEG_INFINITY, 0.0].map(|it| s.builder.scalar(DType::F32, it));
+        let weights = (q.matmul(k.swap(2, 3)) + is_hidden.select(hiding, zero)).softmax(-1);
+        let is_nan = weights.binary(Binary::Equal, weights).unary(Unary::Not);
+        vec![is_nan.select(zero, weights).matmul(v)]
+    });
+    let windows = case("attention with a bias for each head and a mask for each window", |s| {
+        let [q, k, v] = [(); 3].map(|()| s.input(&[8, 3, 9, 8]));
+        let scores = q.matmul(k.swap(2, 3)) + s.weights(&[1, 3, 9, 9]);
+        let masked = scores.reshape([-1, 4, 3, 9, 9]) + s.weights(&[1, 4, 1, 9, 9]) * 9.0;
+        vec![masked.reshape([-1, 3, 9, 9]).softmax(-1).matmul(v)]
+    });
+    sizes.map(attention).into_iter().chain([guarded, windows]).collect()
 }
 
 fn moves() -> Vec<Case> {

@@ -244,6 +244,12 @@ fn large() -> Vec<Case> {
             vec![twin, epilogue(s, form + 2, conv(), twin, &[weights[0], 1, 1])]
         }));
     }
+    cases.push(case("large conv in groups", |s| {
+        let (x, window) = (s.input(&[2, 3 * 40, 18, 21]), window(2, 1, 1, (1, 1)));
+        let conv = || convolve(x, s.weights(&[3 * 37, 40, 3, 3]) * 0.1, window.clone(), 3);
+        let twin = conv();
+        vec![twin, epilogue(s, 3, conv(), twin, &[3 * 37, 1, 1])]
+    }));
     for (taps, dilation, length) in
         [(3, 1, 700), (4, 3, 150), (5, 2, 333), (7, 12, 400), (11, 1, 90)]
     {

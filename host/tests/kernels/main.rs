@@ -2,6 +2,7 @@
 //!
 //! `PUMICE_CASE=conv` runs only the cases with that in their names.
 
+mod bands;
 mod cases;
 mod concatenation;
 mod cpu;
@@ -19,6 +20,8 @@ mod picking_cases;
 mod product_cases;
 mod quantized_cases;
 mod random_graphs;
+mod rounding;
+mod siblings;
 mod view_cases;
 
 use harness::{check_all, portable};

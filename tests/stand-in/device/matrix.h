@@ -99,6 +99,8 @@ inline Sums wmma_bytes(bool a_signed, Operand a, bool b_signed, Operand b, Sums 
 #define __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12 stand_in::wmma_bytes<true>
 #endif
 
+inline float __builtin_amdgcn_rcpf(float x) { return 1 / x; }
+inline float __builtin_amdgcn_exp2f(float power) { return __builtin_exp2f(power); }
 template <class Pair> inline float __builtin_amdgcn_fdot2(Pair a, Pair b, float sum, bool) {
   return stand_in::dot_pair<_Float16>(a[0], b[0], a[1], b[1], sum);
 }

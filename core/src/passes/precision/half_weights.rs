@@ -36,8 +36,8 @@ impl Chooser<'_> {
             node.for_each_use(&mut |value| is_out_of_range |= self.out_of_range.contains(&value));
             if node.primitive.is_product() && self.values[node.inputs[0]].dtype == DType::F32 {
                 is_out_of_range |= self.computes_in_half && self.has_weights_out_of_range(node)?;
-                let is_chosen = !is_out_of_range && !self.kept.includes(node);
-                node.half = node.half.or(is_chosen.then_some(self.half));
+                let half = node.half.or((!is_out_of_range).then_some(self.half));
+                node.half = half.filter(|_| !self.kept.includes(node));
             }
             let resets = matches!(node.primitive, Primitive::Normalize { .. } | Primitive::Shape);
             if is_out_of_range && !resets {

@@ -135,6 +135,14 @@ fn make_room(graph: &Graph) -> Result<()> {
     graph.check_heap(24)
 }
 
+/// Lets no product round its operands, not even one that the model declares in 16 bits.
+pub(super) fn unmark(block: &mut Block) {
+    for node in &mut block.nodes {
+        node.blocks.iter_mut().for_each(unmark);
+        node.half = None;
+    }
+}
+
 /// The 16-bit type of the first product that is marked with one.
 fn first_half(block: &Block) -> Option<DType> {
     block

@@ -1,11 +1,12 @@
 //! From a segment and real sizes to launches and offsets.
 //!
 //! A [`Program`] looks in its `cache`, or else has the `planner` turn tasks into `actions`, as far
-//! as its `memo` does not have them.
-//! `concatenation`, `lifetimes` and `offsets` then pack the temporaries into one block. A `forecast`
-//! goes through the plans of a run without running it, for its `footprint`. Depends on `prepare`.
+//! as its `memo` does not have them. `concatenation` drops copies, `bands` runs chains depth first, and
+//! `lifetimes` and `offsets` pack the temporaries into one block. A `forecast` goes through the plans
+//! of a run without running it, for its `footprint`. Depends on `prepare`.
 
 mod actions;
+mod bands;
 mod cache;
 mod concatenation;
 mod footprint;

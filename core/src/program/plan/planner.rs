@@ -6,6 +6,7 @@ use hashbrown::{HashMap, HashSet};
 
 use super::{
     actions::{Action, Call, Export, Place, Plan},
+    bands,
     concatenation::{self, Join},
     lifetimes,
     memo::{Key, Memo, Outcome},
@@ -66,10 +67,17 @@ pub fn plan(
         planner.add(task).map_err(|error| error.at(&task.node.origin))?;
     }
     let mut exports = planner.export(&segment.exports)?;
-    let Planner { mut actions, mut temps, values, joins, .. } = planner;
+    let Planner { mut actions, mut temps, values, joins, mut headroom, .. } = planner;
     let literals = values.into_literals();
     if program.optimize {
         concatenation::in_place(&joins, &mut actions, &mut temps, lean)?;
+    }
+    if let Some(bytes) = program.devices[segment.device].band_bytes().filter(|_| program.optimize) {
+        let make_room = &mut |layouts: &[Layout]| {
+            interrupt.spend(TASK_CYCLES)?;
+            headroom.take(CALL_BYTES + 2 * ACTION_BYTES + 2 * size_of_val(layouts))
+        };
+        bands::cut_chains(&segment.tasks, (&mut actions, &mut temps), (bytes, lean), make_room)?;
     }
     lifetimes::find_updates(segment, &actions, &mut exports);
     lifetimes::measure(&actions, &mut temps);

@@ -344,7 +344,7 @@ impl Preparer<'_> {
         let inputs = &self.values.facts(&node.inputs);
         let outputs = &self.values.facts(&node.outputs);
         let (primitive, epilogue) = (&node.primitive, node.epilogue.as_ref());
-        let step = Step { primitive, epilogue, inputs, outputs, ..self.copy_step };
+        let step = Step { primitive, epilogue, inputs, outputs, half: node.half, ..self.copy_step };
         self.preparations[device].prepare(&step)
     }
 

@@ -26,6 +26,7 @@ pub type Placed = (Arc<dyn Kernel>, usize);
 struct Likeness {
     primitive: Primitive,
     epilogue: Option<Expr>,
+    half: Option<DType>,
     /// Of each input and output: its type, its sizes, and which it is if it is a constant.
     values: Vec<(DType, Option<Dims>, Option<Value>)>,
 }
@@ -37,7 +38,12 @@ impl Likeness {
             (fact.dtype, fact.dims.clone(), fact.is_constant().then_some(value))
         };
         let values = node.inputs.iter().chain(&node.outputs).map(describe).collect();
-        Self { primitive: node.primitive.clone(), epilogue: node.epilogue.clone(), values }
+        Self {
+            primitive: node.primitive.clone(),
+            epilogue: node.epilogue.clone(),
+            half: node.half,
+            values,
+        }
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Bound<'a> {
     pub(super) buffer: Buffer<'a>,
     /// The name of the accelerator that it belongs to, unless it is the host's.
     accelerator: Option<&'a str>,
-    pub(super) is_distant: bool,
+    is_distant: bool,
 }
 
 impl<'a> Bound<'a> {
@@ -33,6 +33,10 @@ impl<'a> Bound<'a> {
     /// Marks memory that kernels reach only slowly, so that it is copied rather than used in place.
     pub fn distant(self) -> Self {
         Self { is_distant: true, ..self }
+    }
+
+    pub(super) fn is_usable_in_place(self, alignment: usize) -> bool {
+        !self.is_distant && self.buffer.address().0.is_multiple_of(alignment)
     }
 
     pub(super) fn span(self) -> Range<usize> {
@@ -70,8 +74,7 @@ impl<'a> From<TensorRef<'a>> for BoundTensor<'a> {
 /// Where a run finds its inputs and leaves its outputs, in the order of the signature.
 ///
 /// Kernels work in this memory directly if it is on their device and starts at a multiple of
-/// [`ALIGNMENT`](crate::memory::ALIGNMENT). Otherwise, and for launches that are recorded, it is
-/// copied from and to.
+/// [`ALIGNMENT`](crate::memory::ALIGNMENT). Otherwise it is copied from and to.
 ///
 /// An output may be bound to the memory of an input, which then carries state from run to run. If
 /// the model only updates that input, as it does a KV cache, the run writes only what changes, and a

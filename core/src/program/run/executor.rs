@@ -12,9 +12,7 @@ use super::{
     slots::{Memory, Queues, Slot},
 };
 use crate::{
-    Interrupt, Result,
-    device::Capabilities,
-    ensure,
+    Interrupt, Result, ensure,
     graph::Value,
     memory::{ALIGNMENT, Buffer},
     program::{
@@ -67,10 +65,9 @@ impl<'a> Executor<'a, '_> {
         let (dtype, shape, input) = self.caller.input(index);
         let (layout, device) = (Layout::dense(dtype, shape.clone()), self.program.device_of(input));
         let alignment = if input.buffer.is_on_host() { dtype.size() } else { ALIGNMENT };
-        let is_state = self.state.output_spans.inputs_in(input.span()) > 0;
         // Outputs are read after the caller's inputs have gone.
-        let is_lent = self.is_usable_in_place(input, alignment, is_state)
-            && !self.program.returned.contains_key(&value);
+        let is_lent =
+            input.is_usable_in_place(alignment) && !self.program.returned.contains_key(&value);
 
         let memory = &mut self.state.memory;
         if !(self.options.inputs_unchanged && memory.slot(value).layout == layout) {
@@ -97,7 +94,7 @@ impl<'a> Executor<'a, '_> {
             borrowed.is_some_and(|it| it.device == device && address(it) == target.buffer.address())
         };
         let is_usable = match self.state.output_spans.inputs_in(target.span()) {
-            0 => self.is_usable_in_place(target, ALIGNMENT, false),
+            0 => target.is_usable_in_place(ALIGNMENT),
             1 => export.updates.is_some_and(is_input),
             _ => false,
         };
@@ -128,15 +125,6 @@ impl<'a> Executor<'a, '_> {
     fn wanted_output(&self, index: usize) -> Option<Bound<'a>> {
         let is_wanted = self.selection.is_none_or(|selection| selection.wants(index));
         self.caller.output(index).filter(|_| is_wanted)
-    }
-
-    /// A recording repeats addresses, and the caller's may be others next time. State, which is both
-    /// an input and an output, is taken to stay where it is.
-    fn is_usable_in_place(&self, memory: Bound, alignment: usize, is_state: bool) -> bool {
-        let device = &self.program.devices[self.program.device_of(memory)];
-        !memory.is_distant
-            && memory.buffer.address().0.is_multiple_of(alignment)
-            && (is_state || !device.capabilities().contains(Capabilities::RECORDING))
     }
 
     /// Makes the elements of `value` current on `device`.

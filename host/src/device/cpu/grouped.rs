@@ -165,7 +165,7 @@ impl Grouped {
             (0..rows.len()).for_each(|at| gathered.row(at).copy_from(a.row(rows.get(at))));
             let mut block = AMatrix::of_grid(gathered);
             if gemm.packs_a() {
-                block = gemm.pack_a(block, &self.k_blocks, rows.len(), [packed, scratch]);
+                block = gemm.pack_a(block, self.k_blocks.segments(), rows.len(), [packed, scratch]);
             }
             let panels = self.weights.panels(group, columns.start);
             Macrokernel { scratch, ..Macrokernel::plain(block, &self.k_blocks, panels, sums) }

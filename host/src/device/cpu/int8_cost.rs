@@ -45,7 +45,7 @@ fn is_quicker(step: &Step, input: DType, times: [f32; 2]) -> bool {
 }
 
 /// How many times quicker than direct convolution the kernel for floats is.
-fn winograd_gain(step: &Step, conv: &Conv, weights: &[usize]) -> f32 {
+pub fn winograd_gain(step: &Step, conv: &Conv, weights: &[usize]) -> f32 {
     let (taps, is_dense) = (&weights[2..], conv.window.strides.iter().all(|&stride| stride == 1));
     if !is_dense || taps.len() > 2 || taps[taps.len() - 1] < 3 || weights[1] < 8 {
         return 1.0;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use pumice_core::{
     Result,
     device::{Access, Kernel, Launch, Layouts},
+    primitive::Padding,
     tensor::{Layout, Order},
 };
 
@@ -14,11 +15,13 @@ pub struct CpuKernel {
     required_order: Box<RequiredOrder>,
     output_order: Box<OutputOrder>,
     can_write: bool,
+    with_padding: Option<Box<Padder>>,
     plan: Box<Planner>,
 }
 
 type RequiredOrder = dyn Fn(usize, &Layout) -> Option<Order> + Send + Sync;
 type OutputOrder = dyn Fn(&[Layout], usize) -> Order + Send + Sync;
+type Padder = dyn Fn(Padding) -> CpuKernel + Send + Sync;
 type Planner = dyn Fn(&Layouts) -> Result<Box<dyn Launch>> + Send + Sync;
 
 impl CpuKernel {
@@ -29,6 +32,7 @@ impl CpuKernel {
             required_order: Box::new(|_, _| None),
             output_order: Box::new(|_, rank| Order::row_major(rank)),
             can_write: false,
+            with_padding: None,
             plan: Box::new(plan),
         }
     }
@@ -56,6 +60,10 @@ impl CpuKernel {
     pub fn writing_with_gaps(self) -> Self {
         Self { can_write: true, ..self }
     }
+
+    pub fn padded_by(self, with: impl Fn(Padding) -> Self + Send + Sync + 'static) -> Self {
+        Self { with_padding: Some(Box::new(with)), ..self }
+    }
 }
 
 impl Kernel for CpuKernel {
@@ -73,6 +81,10 @@ impl Kernel for CpuKernel {
 
     fn can_write(&self, _: &Layout) -> bool {
         self.can_write
+    }
+
+    fn with_padding(&self, padding: Padding) -> Option<Arc<dyn Kernel>> {
+        Some(Arc::new(self.with_padding.as_ref()?(padding)))
     }
 
     fn plan(self: Arc<Self>, layouts: &Layouts) -> Result<Box<dyn Launch>> {

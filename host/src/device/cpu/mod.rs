@@ -58,6 +58,7 @@ mod region_pool;
 mod resample;
 mod resize;
 mod rotate;
+mod rounding;
 mod search;
 mod simd;
 mod softmax;
@@ -85,6 +86,9 @@ pub use simd::Isa;
 pub use threads::{Processors, default_threads};
 
 use self::{gemm::Gemm, machine::Machine, simd::Unit, threads::ThreadPool};
+
+/// Two such bands, with weights and what they are made from, fit the smallest APU's last cache.
+const BAND_BYTES: usize = 1 << 20;
 
 /// How a [`Cpu`] runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,7 +150,9 @@ impl Cpu {
         }
         let gemm = match step.inputs[1].quantized() {
             Some(_) => Gemm::quantized(machine.unit, step),
-            None => Gemm::new(machine.unit, operands),
+            None => {
+                rounding::gemm(machine.unit, step).or_else(|| Gemm::new(machine.unit, operands))
+            }
         };
         let Some(gemm) = gemm.map(Arc::new) else { return Ok(None) };
         match step.primitive {
@@ -210,11 +216,15 @@ impl Cpu {
                 let as_it_is = |step: &Step| self.product(&machine, step);
                 let widened = |step: &Step| widened::prepare(machine.unit, step, as_it_is);
                 let mut ways: [&dyn Fn(&Step) -> _; 2] = [&as_it_is, &widened];
-                ways.rotate_left(widened::is_preferred(step).into());
+                let rounds = rounding::gemm(machine.unit, step).is_some();
+                ways.rotate_left((widened::is_preferred(step) && !rounds).into());
                 return ways.iter().find_map(|way| way(step).transpose()).transpose();
             }
             Primitive::Attention(attributes) if is_f32(3) => {
-                let Some(gemm) = Gemm::new(machine.unit, [DType::F32; 2]) else { return Ok(None) };
+                let plain = || Gemm::new(machine.unit, [DType::F32; 2]);
+                let Some(gemm) = rounding::gemm(machine.unit, step).or_else(plain) else {
+                    return Ok(None);
+                };
                 attention::attention(machine, gemm.into(), attributes)
             }
             Primitive::Fourier if is_f32(1) || step.inputs[0].dtype == DType::F64 => {
@@ -276,6 +286,10 @@ impl Device for Cpu {
             }
             Ok(Some(tuned.unwrap_or_else(|| portable::kernel(step))))
         })
+    }
+
+    fn band_bytes(&self) -> Option<usize> {
+        self.machine.as_ref().map(|_| BAND_BYTES)
     }
 
     fn int8_filter(&self) -> Option<Int8Filter> {

@@ -5,7 +5,7 @@ use std::{hint::select_unpredictable, ops::Range};
 use bytemuck::Pod;
 use pumice_core::{
     Interrupt, Result,
-    primitive::{AxisWindow, Binary, Pool, PoolOp},
+    primitive::{AxisWindow, Binary, Pool, PoolOp, Window},
     tensor::{DType, Layout, Order, PerAxis, try_for_each_index},
 };
 
@@ -25,6 +25,18 @@ use super::{
 const STRIP: usize = 256;
 
 pub fn pool(machine: Machine, pool: Pool) -> CpuKernel {
+    let kernel = of_whole_image(machine.clone(), pool.clone());
+    // Places count from the start of the image, which a band does not know.
+    if pool.op == PoolOp::ArgMax {
+        return kernel;
+    }
+    kernel.padded_by(move |padding| {
+        let window = Window { padding, ..pool.window.clone() };
+        of_whole_image(machine.clone(), Pool { window, ..pool.clone() })
+    })
+}
+
+fn of_whole_image(machine: Machine, pool: Pool) -> CpuKernel {
     let wants_places = pool.op == PoolOp::ArgMax;
     // With channels side by side, no stride or edge of a window breaks up a vector.
     let is_by_pixel = move |layout: &Layout| layout.shape[1] >= FEWEST_CHANNELS && !wants_places;

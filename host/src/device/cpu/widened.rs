@@ -56,7 +56,8 @@ pub fn prepare(
     let (weights, mut inputs) =
         (Fact::from(widened(unit, compact, step.interrupt)?), step.inputs.to_vec());
     inputs[1] = &weights;
-    let kernel = tuned(&Step { inputs: &inputs, ..*step })?;
+    // Which weights are widened depends on the processor, so a compiled model holds none.
+    let kernel = tuned(&Step { inputs: &inputs, store: None, ..*step })?;
     Ok(kernel.filter(|kernel| kernel.access(1) == Access::Packed))
 }
 

@@ -97,6 +97,7 @@ impl ProductTest {
             epilogue: None,
             inputs: &[&left, &right],
             outputs: &[&output],
+            half: None,
             lean: false,
             store,
             interrupt,

@@ -17,7 +17,7 @@ use pumice_core::{
     portable::Portable,
 };
 
-use super::{Arch, transfers::Transfers};
+use super::{Arch, estimate::is_quicker_on_cpu, transfers::Transfers};
 use crate::{
     DeviceChoice, Model, Options,
     device::{
@@ -148,9 +148,15 @@ fn open_gpu(
 ) -> Result<(Gpu, String)> {
     let index = *options.device_id;
     let Properties { name, target, .. } = driver::Device::open(platform, index)?.properties();
-    // A machine with the driver alone has a GPU, but no way to make kernels for it.
     let is_optional = *options.device == DeviceChoice::Auto && *options.recompile;
     if is_optional && !has_code_for(target, model, options) {
+        let is_small = |model: &Model| is_quicker_on_cpu(&model.lowered.graph);
+        ensure!(
+            options.count_on_gpu() || !model.is_some_and(is_small),
+            DeviceUnavailable,
+            "the CPU is quicker at so small a model; name the device to take it anyway"
+        );
+        // A machine with the driver alone has a GPU, but no way to make kernels for it.
         let hint = "compiled models need no compiler if the device is named";
         Compiler::load(platform).map_err(|why| error!(DeviceUnavailable, "{why}; {hint}"))?;
     }

@@ -1,12 +1,13 @@
 //! What models share. `devices` chooses and opens the devices, for this machine or for an `arch` that
-//! is only compiled for, and a `buffer` is the application's memory on them, which `transfers` read
-//! and write.
+//! is only compiled for, with an `estimate` of which suits a model. A `buffer` is the application's
+//! memory on them, which `transfers` read and write.
 //!
 //! Depends on `model`, `options`, `device` and `system`.
 
 mod arch;
 mod buffer;
 mod devices;
+mod estimate;
 mod transfers;
 
 use std::{fmt, sync::Arc, time::Duration};

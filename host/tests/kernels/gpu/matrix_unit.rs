@@ -1,7 +1,7 @@
 //! Products and attention in the types that go to a matrix unit.
 
 use pumice_core::{
-    primitive::{Attention, Binary, Expr, Primitive, Term},
+    primitive::{Attention, Binary, Expr, Primitive, Term, Unary},
     tensor::{
         DType::{self, BF16, F8E4M3, F16, F32, I8, I32, U8},
         Tensor,
@@ -42,6 +42,20 @@ fn requantized() -> Expr {
     expr
 }
 
+/// GELU or SiLU, which take rough forms on their way to 16 bits.
+fn activation(curve: Unary) -> Expr {
+    let mut expr = Expr::identity(F32);
+    let [root, one] = [std::f32::consts::SQRT_2, 1.0].map(|number| expr.number(number));
+    let scaled = expr.push(F32, Term::Binary(Binary::Div, 0, root));
+    let mut gate = expr.push(F32, Term::Unary(curve, scaled));
+    if curve == Unary::Erf {
+        gate = expr.push(F32, Term::Binary(Binary::Add, gate, one));
+    }
+    let active = expr.push(F32, Term::Binary(Binary::Mul, 0, gate));
+    expr.push(F16, Term::Cast(active));
+    expr
+}
+
 /// What every tile is tried on: ragged on all sides, and several tiles and steps in size.
 pub fn for_each_tile(element_bytes: usize) -> Trial {
     let conv = conv(1, &[[2, 1, 1, 1], [1, 1, 1, 1]]);
@@ -63,6 +77,10 @@ pub fn products() -> Vec<Trial> {
     let pairs = [[F16; 2], [BF16; 2], [F16, F8E4M3], [I8; 2], [U8, I8], [U8; 2]];
     let mut trials: Vec<_> =
         pairs.map(|types| product("layer", MatMul, types, [&[2, 19, 144], &[144, 37]])).into();
+    trials.extend([Unary::Erf, Unary::Sigmoid].map(|curve| {
+        let layer = product(&format!("{curve:?}"), MatMul, [F16; 2], [&[19, 16], &[16, 37]]);
+        layer.epilogue(activation(curve))
+    }));
     let same = [1, 1, 1, 1];
     for types in [[F16; 2], [I8; 2]] {
         trials.extend([

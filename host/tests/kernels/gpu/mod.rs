@@ -9,7 +9,7 @@ mod matrix_unit;
 mod metadata;
 mod others;
 mod picking;
-mod products;
+pub mod products;
 pub mod step;
 
 use std::{env, fs, path::Path, sync::Arc};
@@ -127,6 +127,7 @@ fn plain_trials() -> Vec<Forced> {
         others::indexing,
         others::transforms,
         others::determinants,
+        others::recurrent_layers,
         picking::resampling,
         picking::stray_coordinates,
         picking::selection,

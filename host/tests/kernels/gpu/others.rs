@@ -1,7 +1,10 @@
 //! Elementwise work, reductions and indexing.
 
 use pumice_core::{
-    primitive::{Binary, Expr, Indexing, PadMode, Pool, PoolOp, Primitive, ReduceOp, Term, Unary},
+    primitive::{
+        Binary, CellKind, Expr, GateActivation, Indexing, PadMode, Pool, PoolOp, Primitive,
+        Recurrent, ReduceOp, Term, Unary,
+    },
     tensor::{DType, Scalar, Tensor},
 };
 
@@ -247,4 +250,46 @@ pub fn determinants() -> Vec<Trial> {
         Trial::new(format!("determinants of {}", it.shape()), Primitive::Determinant, &[it])
     };
     matrices.map(trial).into()
+}
+
+/// Each kind of cell and each attribute, with one sequence and with several of unequal lengths.
+pub fn recurrent_layers() -> Vec<Trial> {
+    use {CellKind::*, GateActivation::*};
+    let tanh = Tanh { outer: 1.0, inner: 1.0 };
+    let ramp = Ramp { slope: 0.2, offset: 0.5, bounds: [0.0, 1.0] };
+    let usual = |kind| Recurrent {
+        kind,
+        activations: [Sigmoid, tanh, tanh],
+        clip: None,
+        couples_gates: false,
+        resets_product: false,
+        reverse: false,
+    };
+    let odd = [ramp, Tanh { outer: 1.5, inner: 0.5 }, Sigmoid];
+    let layers: [(_, _, &[i64], _); 7] = [
+        (usual(Lstm), DType::F32, &[5], 70),
+        (usual(Lstm), DType::F16, &[4, 0, 2, 4, 1, 3], 9),
+        (Recurrent { activations: odd, clip: Some(0.8), ..usual(Lstm) }, DType::F32, &[3, 2], 5),
+        (Recurrent { couples_gates: true, reverse: true, ..usual(Lstm) }, DType::F32, &[0], 5),
+        (Recurrent { reverse: true, ..usual(Gru) }, DType::F32, &[2, 4, 4, 1, 3], 33),
+        (Recurrent { resets_product: true, ..usual(Gru) }, DType::F32, &[4, 3], 20),
+        (usual(Rnn), DType::F32, &[3], 300),
+    ];
+    let trial = |(layer, dtype, lengths, hidden): (Recurrent, DType, &[i64], usize)| {
+        let (batch, width) = (lengths.len(), layer.kind as usize * hidden);
+        let steps = *lengths.iter().max().unwrap() as usize;
+        // Small enough that errors do not grow from step to step.
+        let weights = floats(&[width, hidden]).to_vec::<f64>();
+        let weights = weights.into_iter().map(|weight| (weight / hidden as f64).into());
+        let mut inputs = vec![
+            floats(&[batch, steps, width]).permuted(&[1, 0, 2]),
+            Tensor::from_scalars(dtype, &[width, hidden], weights).unwrap().permuted(&[1, 0]),
+            floats(&[layer.kind.states(), batch, hidden]),
+            integers(&[batch], lengths),
+        ];
+        inputs.extend((batch > 1).then(|| floats(&[3 * hidden])));
+        let name = format!("{:?} of {hidden} over {lengths:?}", layer.kind);
+        Trial::new(name, Primitive::Recurrent(layer), &inputs).weights()
+    };
+    layers.map(trial).into()
 }

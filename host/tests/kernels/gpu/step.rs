@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use pumice::cpu::Isa;
 use pumice_core::{
     Result,
     device::{Access, Buffers, Device, Kernel, Layouts, Preparation, Queue, Step},
@@ -14,6 +15,8 @@ use pumice_core::{
     primitive::{Expr, Primitive},
     tensor::{Bytes, DType, Layout, Order, Scalar, Shape, Tensor},
 };
+
+use crate::harness::cpu;
 
 /// Seeded values: floats between -2 and 2, and integers between -9 and 9.
 pub fn random(dtype: DType, sizes: &[usize]) -> Tensor {
@@ -98,6 +101,11 @@ impl Trial {
         self
     }
 
+    pub fn may_round_to(mut self, half: DType) -> Self {
+        self.node.half = Some(half);
+        self
+    }
+
     /// Makes the second operand a constant.
     pub fn weights(self) -> Self {
         Self { constant: Some(1), ..self }
@@ -167,6 +175,7 @@ impl Trial {
             epilogue: self.node.epilogue.as_ref(),
             inputs: &inputs.iter().collect::<Vec<_>>(),
             outputs: &outputs.iter().collect::<Vec<_>>(),
+            half: self.node.half,
             lean: false,
             store: None,
             interrupt: &Default::default(),
@@ -239,9 +248,18 @@ impl Trial {
         outputs.into_iter().zip(&targets).map(download).collect()
     }
 
-    /// Runs it, and says how the answer differs from the portable kernels', if it does.
+    /// The portable kernels' answer. They have no recurrent layer, for which the tuned CPU's stands.
+    fn expected(&self) -> Result<Vec<Tensor>> {
+        if !matches!(self.node.primitive, Primitive::Recurrent(_)) {
+            return self.node.evaluate(&self.inputs);
+        }
+        let cpu = cpu(Isa::Avx2, 1);
+        self.run(cpu.as_ref(), self.prepare(cpu.begin(None).as_mut())?)
+    }
+
+    /// Runs it, and says how the answer differs from the expected one, if it does.
     pub fn check(&self, device: &dyn Device, kernel: Arc<dyn Kernel>) -> Result<(), String> {
-        let (expected, found) = match (self.node.evaluate(&self.inputs), self.run(device, kernel)) {
+        let (expected, found) = match (self.expected(), self.run(device, kernel)) {
             (Ok(expected), Ok(found)) => (expected, found),
             (Err(expected), Err(found)) if expected == found => return Ok(()),
             (expected, found) => {
@@ -277,6 +295,7 @@ fn usual_kernel(primitive: &Primitive) -> &'static str {
         Primitive::Nms => "nms",
         Primitive::Fourier => "fourier",
         Primitive::Determinant => "determinant",
+        Primitive::Recurrent(_) => "recurrent",
         _ => panic!("no GPU kernel does {}", primitive.name()),
     }
 }

@@ -16,7 +16,7 @@ use pumice_core::{
 
 use self::heads::{Head, Heads};
 use super::{
-    blocks::{Blocks, odd_lines},
+    blocks::{Blocks, LINE, odd_lines},
     gemm::{
         AMatrix, BLayout, BMatrix, FEW_ROWS, Gemm, KBlocks, MR, Macrokernel, has_dense_rows,
         suits_a, suits_gemv,
@@ -25,6 +25,7 @@ use super::{
     kernel::CpuKernel,
     machine::Machine,
     softmax::with_innermost,
+    span::{Grid, Span, SpanMut},
     threads::Task,
 };
 
@@ -34,7 +35,7 @@ const BLOCK_SCORES: usize = 36 << 10;
 const BLOCK_QUERIES: usize = 16 * MR;
 const BOUNDED_BLOCK_QUERIES: usize = 8 * MR;
 
-/// `gemm` is that of `f32`.
+/// `gemm` takes `f32`, which it may round.
 pub fn attention(machine: Machine, gemm: Arc<Gemm>, attributes: Attention) -> CpuKernel {
     CpuKernel::new(move |layouts| Ok(plan(&machine, gemm.clone(), attributes, layouts)))
         .unaligned()
@@ -77,18 +78,25 @@ fn plan(machine: &Machine, gemm: Arc<Gemm>, attributes: Attention, layouts: &Lay
     let scores = (most * odd_lines(length)).min(BLOCK_SCORES.max(2 * MR * odd_lines(length)));
     let [keys, values] =
         [(head_size, length), (length, width)].map(|(k, n)| gemm.packed_bytes(k, n));
-    let sizes = [keys, values, scores * size_of::<f32>()];
+    // Rounded scores take half their room, but for the padding of each row.
+    let rounded = if gemm.packs_a() {
+        scores * gemm.a_size() + gemm.packed_a_bytes(most, head_size + 3 * LINE)[0]
+    } else {
+        0
+    };
+    let sizes = [keys, values, scores * size_of::<f32>(), rounded];
     let scratch_bytes = sizes.into_iter().fold(0, usize::saturating_add);
     let tasks = Tasks { count: heads * queries.count(), workers, scratch_bytes };
 
-    let k_blocks = [head_size, length].map(|k| KBlocks::new(&gemm, &[0], k));
+    let k_blocks = [head_size, length].map(|k| KBlocks::of_row(&gemm, k));
+    let name = if gemm.rounds_a() { "attention-bf16" } else { "attention" };
     let all = Blocked { heads: heads_of, gemm, k_blocks, most, sizes };
     let work = move |memory: &Memory, Task { index, interrupt, .. }: Task| {
         let (number, part) = (index / queries.count(), queries.get(index % queries.count()));
         all.attend(memory, number, all.heads.head(memory, number).slice_rows(part), interrupt);
     };
     // SAFETY: each task has some queries of one head to itself.
-    unsafe { Job::of_tasks("attention", machine.clone(), tasks, work) }
+    unsafe { Job::of_tasks(name, machine.clone(), tasks, work) }
 }
 
 /// Attention, a block of queries at a time.
@@ -99,14 +107,23 @@ struct Blocked {
     k_blocks: [KBlocks; 2],
     /// The most queries of a block.
     most: usize,
-    /// The bytes of packed keys, packed values and scores.
-    sizes: [usize; 3],
+    /// The bytes of packed keys, packed values, scores, and rounded queries or scores.
+    sizes: [usize; 4],
 }
 
 impl Blocked {
+    fn left_operand<'a>(&self, rows: Grid<'a>, rounded: SpanMut<'a, u8>) -> AMatrix<'a> {
+        let (a, row) = (AMatrix::of_grid(rows), 0..rows.columns());
+        match self.gemm.packs_a() {
+            true => self.gemm.pack_a(a, &[row], rows.rows(), [rounded, Span::EMPTY]),
+            false => a,
+        }
+    }
+
     fn attend(&self, memory: &Memory, number: usize, head: Head, interrupt: &Interrupt) {
         let (gemm, unit, packed) = (&*self.gemm, self.gemm.unit, head.seen_by_any());
-        let [keys, values, scores] = memory.scratch.parts(self.sizes);
+        let [keys, values, scores, rounded] = memory.scratch.parts(self.sizes);
+        let as_a = |rows| self.left_operand(rows, rounded);
         let pack = |operand: usize, layout: &Layout, columns, to| {
             let (elements, layout) = (memory.operands[operand], &BLayout::matrix(layout, number));
             gemm.pack(&BMatrix { unit, elements, layout, columns, scales: &[], interrupt }, to)
@@ -126,25 +143,24 @@ impl Blocked {
             let (head, mut factors) = (head.slice_rows(rows.clone()), [None; BLOCK_QUERIES]);
             let (factors, seen) = (&mut factors[..rows.len()], head.seen_by_any());
             if !seen.is_empty() {
-                // From here on, keys are numbered as they were packed.
-                let seen = seen.start - packed.start..seen.end - packed.start;
+                // From here on, keys are numbered as they were packed, and taken in pairs.
+                let seen = (seen.start - packed.start) / 2 * 2..seen.end - packed.start;
                 // The rest of a panel gives scores too, which saves storing part of a vector.
                 let end = seen.end.next_multiple_of(gemm.nr);
                 let padded = end.min(packed.len().next_multiple_of(unit.lanes()));
                 let scores = scores.cast().grid(0, [rows.len(), padded], [stride as isize, 1]);
-                let (queries, skipped) = (AMatrix::of_grid(head.queries), seen.start / gemm.nr);
+                let (queries, skipped) = (as_a(head.queries), seen.start / gemm.nr);
                 let products = scores.slice_columns(skipped * gemm.nr..padded);
                 Macrokernel::plain(queries, &self.k_blocks[0], keys.skip(skipped), products)
                     .run(gemm, interrupt);
                 let weights = scores.slice_columns(seen.start..padded);
                 self.heads.weigh(&head, (weights, packed.start + seen.start), factors, interrupt);
-                Macrokernel::plain(
-                    AMatrix::of_grid(scores),
-                    &self.k_blocks[1],
-                    values,
-                    head.output,
-                )
-                .run_within(gemm, Some(seen), interrupt);
+                let weights = as_a(scores.read_only().slice_columns(0..seen.end));
+                Macrokernel::plain(weights, &self.k_blocks[1], values, head.output).run_within(
+                    gemm,
+                    Some(seen),
+                    interrupt,
+                );
             }
             self.heads.finish(head.output, factors, interrupt);
         }

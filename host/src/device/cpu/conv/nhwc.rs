@@ -9,7 +9,7 @@ use pumice_core::{
     Result,
     device::{Access, Kernel, Launch, Layouts, Step},
     memory::Arena,
-    primitive::{AxisWindow, Conv},
+    primitive::{AxisWindow, Conv, Padding},
     tensor::{DType, Layout, Order, Shape, Tensor},
 };
 
@@ -32,13 +32,14 @@ enum Arrangement {
     Transposed,
 }
 
+#[derive(Clone)]
 struct Convolution {
     machine: Machine,
     attributes: Conv,
     arrangement: Arrangement,
     weights: Arc<Weights>,
     weights_shape: Shape,
-    epilogue: Epilogue,
+    epilogue: Arc<Epilogue>,
 }
 
 /// Whether a group has so few output channels that most lanes of a vector across them would idle, or a
@@ -100,6 +101,7 @@ pub fn prepare(
         _ => Weights::pack(gemm, origin, &filters, [groups, count / groups], &affine)?,
     });
     let (machine, attributes, weights_shape) = (machine.clone(), conv.clone(), shape);
+    let epilogue = Arc::new(epilogue);
     let kernel = Convolution { machine, attributes, arrangement, weights, weights_shape, epilogue };
     Ok(Some(Arc::new(kernel)))
 }
@@ -129,6 +131,12 @@ impl Kernel for Convolution {
 
     fn can_write(&self, layout: &Layout) -> bool {
         BoundEpilogue::can_write(layout, 1)
+    }
+
+    fn with_padding(&self, padding: Padding) -> Option<Arc<dyn Kernel>> {
+        let mut padded = self.clone();
+        padded.attributes.window.padding = padding;
+        Some(Arc::new(padded))
     }
 
     fn plan(self: Arc<Self>, layouts: &Layouts) -> Result<Box<dyn Launch>> {

@@ -46,6 +46,13 @@ impl Problem {
         each.saturating_mul(self.input.batch) > CACHED_ELEMENTS
     }
 
+    /// The input channels of the first group.
+    pub fn group_input(&self) -> Image {
+        let mut input = self.input;
+        input.channels /= self.weights.groups;
+        input
+    }
+
     /// Takes each image as one long line, if every window is just its own pixel and lines adjoin.
     pub fn with_lines_joined(mut self) -> Self {
         let Self { input, windows, .. } = &mut self;

@@ -26,6 +26,9 @@ use crate::device::cpu::{
     threads::Task,
 };
 
+/// A task that packs A has many columns. An epilogue finishes so many panels of them at a time.
+const REVISITED_PANELS: usize = 4;
+
 /// Where the rows of A come from, in operand 0.
 #[allow(clippy::large_enum_variant, reason = "there is one for each launch")]
 pub enum ASource {
@@ -114,7 +117,7 @@ impl Driver {
             ASource::Windows(a) => (a.tiling, a.k_blocks.k, a.most_pixels(), a.patch_bytes()),
         };
         let [packed_bytes, own_bytes] = gemm.packed_a_bytes(m, k);
-        let packed_a = gemm.packs_a().then(|| KBlocks::new(&gemm, &[0], k));
+        let packed_a = gemm.packs_a().then(|| KBlocks::of_row(&gemm, k));
         let scratch = [
             match &b {
                 BSource::Packed(_) => patch,
@@ -191,11 +194,16 @@ impl Driver {
         let GemmBlock { mut a, mut k_blocks, b, group, rows, columns, mut upcoming } = block;
         let gemm @ &Gemm { types, nr, .. } = &*self.gemm;
         if let Some(whole) = &self.packed_a {
-            (a, k_blocks) = (gemm.pack_a(a, k_blocks, rows.len(), [packed, scratch]), whole);
+            (a, k_blocks) =
+                (gemm.pack_a(a, k_blocks.segments(), rows.len(), [packed, scratch]), whole);
         }
         let weights = if let BSource::Packed(weights) = &self.b { Some(weights) } else { None };
         let is_staged = self.epilogue.is_staged;
-        let width = if is_staged { STAGED_COLUMNS / nr * nr } else { columns.len() };
+        let width = match is_staged {
+            true => STAGED_COLUMNS / nr * nr,
+            false if gemm.packs_a() && self.epilogue.revisits() => REVISITED_PANELS * nr,
+            false => columns.len(),
+        };
         for part in pieces(columns.clone(), width) {
             let channels = shifted(&part, weights.map_or(0, |weights| group * weights.n));
             let c = if is_staged {

@@ -27,6 +27,9 @@ use crate::device::cpu::{
 /// The longest K of a microkernel that takes it whole, in a call that no interrupt stops.
 const MOST_WHOLE_K: usize = 1 << 20;
 
+/// The most of K that is summed before the tile is stored, where A is rounded.
+const ROUNDED_KC: usize = 1024;
+
 /// The last panels of a block, during which the next block's rows are fetched.
 const FETCHING_PANELS: usize = 6;
 
@@ -99,6 +102,26 @@ impl Gemm {
         of(Box::new(Dequantizing::new(format, tensor.codebook())), dequantizing::PROFILE_NAMES)
     }
 
+    /// The one that multiplies in `bf16`, for an A of `f32` and a B of this type, if there is one.
+    pub fn rounding(unit: Unit, b: DType) -> Option<Self> {
+        #[cfg(target_arch = "x86_64")]
+        if matches!(b, DType::F32 | DType::BF16) {
+            use super::microkernels::bf16_dot::{Bf16Dot, PROFILE_NAMES};
+            let microkernel = Box::new(Bf16Dot::detect(unit, b.size())?);
+            return Some(Self::new(unit, [DType::F32, b])?.with(microkernel, PROFILE_NAMES));
+        }
+        None
+    }
+
+    pub fn rounds_a(&self) -> bool {
+        self.features.contains(Features::ROUNDS_A)
+    }
+
+    /// The bytes of an element of A as the microkernel reads it.
+    pub fn a_size(&self) -> usize {
+        if self.rounds_a() { size_of::<u16>() } else { self.types.a.size() }
+    }
+
     /// Whether its panels hold `f32`, which the kernels that are not GEMMs can read.
     pub fn is_f32(&self) -> bool {
         self.types.b == DType::F32
@@ -138,22 +161,22 @@ impl Gemm {
     }
 
     fn packed_a_stride(&self, k: usize) -> usize {
-        odd_lines(k.saturating_mul(self.types.a.size()).div_ceil(4)).saturating_mul(4)
+        odd_lines(k.saturating_mul(self.a_size()).div_ceil(4)).saturating_mul(4)
     }
 
     /// Packs `m` rows in `memory` of the [`Self::packed_a_bytes`]. Each becomes one segment.
     pub fn pack_a<'a>(
         &self,
         from: AMatrix,
-        k_blocks: &KBlocks,
+        segments: &[Range<usize>],
         m: usize,
         memory: [SpanMut<'a, u8>; 2],
     ) -> AMatrix<'a> {
-        let ([packed, scratch], k, size) = (memory, k_blocks.k, self.types.a.size());
-        let (segments, stride) = (&k_blocks.blocks[0], self.packed_a_stride(k));
+        let ([packed, scratch], k) = (memory, segments.iter().map(Range::len).sum());
+        let (size, stride) = (self.types.a.size(), self.packed_a_stride(k));
         let to = packed.matrix(m, stride);
         self.microkernel.pack_a(&Im2col { unit: self.unit, from, segments, k, size, to }, scratch);
-        AMatrix::new(packed.read_only(), stride / size)
+        AMatrix::new(packed.read_only(), stride / self.a_size())
     }
 
     pub fn panel_sizes(&self, k: usize) -> PanelSizes {
@@ -223,12 +246,30 @@ impl KBlocks {
     /// A segment of `length` at each of `offsets`.
     pub fn new(gemm: &Gemm, offsets: &[usize], length: usize) -> Self {
         let kc = if gemm.packs_a() { usize::MAX } else { KC_BYTES / gemm.types.a.size() };
+        Self::of_at_most(kc, offsets, length)
+    }
+
+    /// Those of a row of `k` as the microkernel reads it, which is after any packing.
+    pub fn of_row(gemm: &Gemm, k: usize) -> Self {
+        if gemm.rounds_a() {
+            Self::of_at_most(ROUNDED_KC, &[0], k)
+        } else {
+            Self::new(gemm, &[0], k)
+        }
+    }
+
+    fn of_at_most(kc: usize, offsets: &[usize], length: usize) -> Self {
         let parts = Blocks::at_most(length, kc, LINE);
         let split = |&offset: &usize| parts.iter().map(move |part| shifted(&part, offset));
         let segments: Vec<_> = offsets.iter().flat_map(split).collect();
         let blocks = Blocks::at_most(segments.len(), kc / parts.largest().max(1), 1);
         let blocks = blocks.iter().map(|block| segments[block].to_vec()).collect();
         Self { blocks, k: offsets.len() * length }
+    }
+
+    /// All the segments, if A is to be packed.
+    pub fn segments(&self) -> &[Range<usize>] {
+        &self.blocks[0]
     }
 
     /// The length of the first block, which is as long as any.

@@ -69,6 +69,8 @@ bitflags! {
         const ROW_MAJOR_PANELS = 1 << 2;
         /// Its panels cannot take [`BMatrix::scales`] after all, which must then be empty.
         const UNSCALED = 1 << 4;
+        /// It packs an A of `f32` as `bf16`, and reads that a block of K at a time.
+        const ROUNDS_A = 1 << 5;
     }
 }
 
@@ -115,7 +117,7 @@ pub enum Start<'a> {
     Zero,
     /// A value of C's type for each column.
     Bias(Span<'a, u8>),
-    /// What C holds, from the blocks of K before. Only with [`Features::A_IN_PLACE`].
+    /// What C holds, from the blocks of K before. Only where there are several.
     Output,
 }
 

@@ -17,6 +17,8 @@ use crate::device::cpu::{
 const A_BLOCK: (usize, usize) = (192 << 10, 32 * MR);
 /// The same where A is packed. Few rows keep the sums that are staged in the first-level cache.
 const PACKED_A_BLOCK: (usize, usize) = (256 << 10, 19 * MR);
+/// The same where it is rounded, for all of K. Many rows repay reading each panel.
+const ROUNDED_A_BLOCK: (usize, usize) = (768 << 10, 34 * MR);
 /// The bytes of a block's panels, which are read again for each block of rows: a small share of the
 /// last-level cache.
 const B_BYTES: usize = 2 << 20;
@@ -25,8 +27,12 @@ const REVISITED_BYTES: usize = 192 << 10;
 
 /// MC: the most rows that a block should have.
 pub fn block_rows(gemm: &Gemm, k: usize) -> usize {
-    let (bytes, rows) = if gemm.packs_a() { PACKED_A_BLOCK } else { A_BLOCK };
-    (bytes / gemm.types.a.size() / KBlocks::new(gemm, &[0], k).kc().max(1)).clamp(MR, rows)
+    let (bytes, rows) = match (gemm.rounds_a(), gemm.packs_a()) {
+        (true, _) => ROUNDED_A_BLOCK,
+        (_, true) => PACKED_A_BLOCK,
+        _ => A_BLOCK,
+    };
+    (bytes / gemm.a_size() / KBlocks::new(gemm, &[0], k).kc().max(1)).clamp(MR, rows)
 }
 
 /// The sizes of a series of GEMMs.
@@ -65,7 +71,7 @@ impl Tiling {
     ) -> Self {
         let GemmSizes { batches, m, k, n, revisits, packs_b } = sizes;
         // A GEMM of few rows is bound by reading its panels.
-        let words = k.saturating_mul(gemm.types.a.size()).div_ceil(size_of::<f32>());
+        let words = k.saturating_mul(gemm.a_size()).div_ceil(size_of::<f32>());
         let padded = n.next_multiple_of(machine.unit.lanes());
         let workers = machine.workers_to_multiply(&[batches, m.max(MR), words, padded]);
 

@@ -49,8 +49,12 @@ impl QuantizedProduct<'_> {
                 }
             },
         );
-        let a =
-            gemm.pack_a(AMatrix::new(bytes.extent(), k), self.k_blocks, rows, [packed, scratch]);
+        let a = gemm.pack_a(
+            AMatrix::new(bytes.extent(), k),
+            self.k_blocks.segments(),
+            rows,
+            [packed, scratch],
+        );
         let sums = sums.cast::<i32>().matrix(rows, STAGED_COLUMNS);
         for part in interrupt.each(pieces(0..gates.columns(), STAGED_COLUMNS), 16 * rows) {
             let (b, c) = (

@@ -14,7 +14,7 @@ use crate::device::cpu::span::{Grid, GridMut};
 pub struct Avx512(Avx2);
 
 #[derive(Clone, Copy)]
-pub struct F32x16(__m512);
+pub struct F32x16(pub __m512);
 
 impl Avx512 {
     pub fn detect() -> Option<Self> {

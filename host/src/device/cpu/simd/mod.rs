@@ -22,6 +22,6 @@ pub use vector::{E4M3_FACTOR, MAX_LANES, Simd, Vector};
 #[cfg(target_arch = "x86_64")]
 pub(in crate::device::cpu) use {
     avx2::Avx2,
-    avx512::Avx512,
+    avx512::{Avx512, F32x16},
     vector::{memory_methods, register_methods},
 };

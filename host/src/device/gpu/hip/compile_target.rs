@@ -21,6 +21,7 @@ use crate::device::gpu::{
     Backend, CodeObject, GpuPreparation, ModelSettings, ProductTest,
     backend::BackendState,
     chip::{Hardware, Target},
+    kernels::CAPABILITIES,
     launch::{Dispatch, Function, Recipe},
 };
 
@@ -96,7 +97,7 @@ impl Device for CompileTarget {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities::HALF_VALUES | Capabilities::FASTER_IN_HALF | Capabilities::QUANTIZED_WEIGHTS
+        CAPABILITIES
     }
 
     fn begin<'a>(&'a self, store: Option<&'a dyn Store>) -> Box<dyn Preparation + 'a> {

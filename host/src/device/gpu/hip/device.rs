@@ -24,6 +24,7 @@ use crate::device::gpu::{
     Backend, CodeObject, GpuPreparation, ModelSettings, ProductTest, Tunable,
     backend::{BackendState, TimedQueue, Vendor},
     chip::{Hardware, Target},
+    kernels::CAPABILITIES,
     launch::{Function, Recipe},
     results::Machine,
 };
@@ -110,9 +111,7 @@ impl Device for Gpu {
     }
 
     fn capabilities(&self) -> Capabilities {
-        let mut capabilities = Capabilities::HALF_VALUES
-            | Capabilities::FASTER_IN_HALF
-            | Capabilities::QUANTIZED_WEIGHTS;
+        let mut capabilities = CAPABILITIES;
         capabilities.set(Capabilities::RECORDING, self.options.capture_graphs);
         capabilities
     }

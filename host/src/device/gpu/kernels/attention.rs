@@ -8,7 +8,7 @@ use pumice_core::{
     tensor::{DType, Layout, Order},
 };
 
-use super::{GpuKernel, KernelBuilder};
+use super::{GpuKernel, KernelBuilder, has_runs_along};
 use crate::device::gpu::{
     chip::MatrixUnit,
     launch::{Arguments, BLOCK, Dispatch, Recipe, Series, Variant, Walk},
@@ -18,6 +18,8 @@ use crate::device::gpu::{
 const HEAD_SIZES: [usize; 3] = [32, 64, 128];
 /// With fewer queries than this, most of a tile is wasted.
 const LEAST_TILED_QUERIES: usize = 5;
+/// The elements of a `Chunk` in `matrix_attention.hip`.
+const CHUNK: usize = 8;
 /// `COLUMNS` in `attention_rows.hip`.
 const ROW_COLUMNS: usize = 64;
 
@@ -28,6 +30,8 @@ struct Blocks {
     queries: usize,
     columns: usize,
     threads: usize,
+    /// The rows of the queries, keys and values must be aligned runs of so many elements.
+    run: usize,
 }
 
 impl Blocks {
@@ -35,19 +39,28 @@ impl Blocks {
         builder: &mut KernelBuilder,
         recipe: impl Fn(&'static str) -> Recipe,
         head_size: usize,
+        is_chunked: bool,
     ) -> Self {
         // Mixed arithmetic is no faster than the plain kernel's.
-        let (file, queries, threads) = match builder.matrix_unit {
-            None | Some(MatrixUnit::Mixed) => ("attention_tiles", 32, 128),
-            _ => ("matrix_attention", 64, 4 * builder.hardware.typical.wave_size),
+        let (recipe, queries, threads, run) = match builder.matrix_unit {
+            None | Some(MatrixUnit::Mixed) => (recipe("attention_tiles"), 32, 128, 1),
+            _ => {
+                let recipe = recipe("matrix_attention").flag("CHUNKED", is_chunked);
+                (
+                    recipe,
+                    64,
+                    4 * builder.hardware.typical.wave_size,
+                    if is_chunked { CHUNK } else { 1 },
+                )
+            }
         };
-        let recipe = recipe(file).number("HEAD_SIZE", head_size);
-        Self { variant: builder.variant(recipe), queries, columns: head_size, threads }
+        let variant = builder.variant(recipe.number("HEAD_SIZE", head_size));
+        Self { variant, queries, columns: head_size, threads, run }
     }
 
     fn of_rows(builder: &mut KernelBuilder, recipe: impl Fn(&'static str) -> Recipe) -> Self {
         let variant = builder.variant(recipe("attention_rows"));
-        Self { variant, queries: 1, columns: ROW_COLUMNS, threads: BLOCK }
+        Self { variant, queries: 1, columns: ROW_COLUMNS, threads: BLOCK, run: 1 }
     }
 }
 
@@ -76,16 +89,24 @@ pub fn prepare(
     let holds =
         |head_size: &usize| head_sizes.is_some_and(|(keys, values)| keys.max(values) <= *head_size);
     let head_size = HEAD_SIZES.into_iter().find(holds).filter(|_| dtype != DType::F64);
+    let is_chunked = head_sizes.is_some_and(|(keys, values)| (keys | values).is_multiple_of(CHUNK));
     // The blocks for many queries, and those for few if they differ and may be needed.
     let (usual, for_few) = match (head_size, step.outputs[0].size(-2)) {
         (Some(size), Some(LEAST_TILED_QUERIES..)) => {
-            (Blocks::of_tiles(builder, recipe, size), None)
+            (Blocks::of_tiles(builder, recipe, size, is_chunked), None)
         }
-        (Some(size), None) => {
-            (Blocks::of_tiles(builder, recipe, size), Some(Blocks::of_rows(builder, recipe)))
-        }
+        (Some(size), None) => (
+            Blocks::of_tiles(builder, recipe, size, is_chunked),
+            Some(Blocks::of_rows(builder, recipe)),
+        ),
         _ => (Blocks::of_rows(builder, recipe), None),
     };
+    let run = usual.run;
+    let required_order = Arc::new(move |operand, layout: &Layout| {
+        let fits =
+            operand >= Attention::FIRST_OPTIONAL || has_runs_along(layout, layout.rank() - 1, run);
+        (!fits).then(|| Order::row_major(layout.rank()))
+    });
     let plan = move |layouts: &Layouts| {
         let (operands, output) = (layouts.operands, &layouts.outputs[0]);
         let (rows, columns) = (output.rank() - 2, output.rank() - 1);
@@ -118,7 +139,7 @@ pub fn prepare(
         let grid = [heads.count() * query_tiles, value_head_size.div_ceil(blocks.columns)];
         Dispatch::grid(&blocks.variant, grid, blocks.threads, &mut arguments).map(Series::from)
     };
-    Some(GpuKernel { output_order, ..GpuKernel::new(plan) })
+    Some(GpuKernel { required_order, output_order, ..GpuKernel::new(plan) })
 }
 
 /// That of the queries, so that undoing their transposition is free.

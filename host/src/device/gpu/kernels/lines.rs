@@ -18,7 +18,7 @@ use crate::device::gpu::{
 
 /// `Team` in `platform.h`.
 #[derive(Clone, Copy)]
-struct Team {
+pub(super) struct Team {
     size: usize,
     spacing: usize,
 }
@@ -26,7 +26,7 @@ struct Team {
 impl Team {
     /// For `lines` of `items` each, which are `contiguous` or else lie side by side. Teams are as
     /// small as still fills the chip, since joining their members' values costs time.
-    fn new(chip: Chip, lines: usize, items: usize, contiguous: bool) -> Self {
+    pub fn new(chip: Chip, lines: usize, items: usize, contiguous: bool) -> Self {
         /// A cache line of floats.
         const NEIGHBOURS: usize = 16;
         let wanted = chip.threads_to_fill().div_ceil(lines).next_power_of_two();
@@ -38,11 +38,11 @@ impl Team {
         Self { size, spacing: BLOCK / size }
     }
 
-    fn fields(self) -> [usize; 2] {
+    pub fn fields(self) -> [usize; 2] {
         [self.size, self.spacing]
     }
 
-    fn blocks(self, lines: usize) -> usize {
+    pub fn blocks(self, lines: usize) -> usize {
         lines.div_ceil(BLOCK / self.size)
     }
 }
@@ -54,10 +54,13 @@ pub fn normalize(
     epsilon: f32,
     center: bool,
 ) -> Option<GpuKernel> {
+    /// `HELD` in `normalize.hip`, for the usual epilogues.
+    const HELD_QUADS: usize = 4;
+
     let dtype = Some(step.inputs[0].dtype).filter(|dtype| dtype.is_float())?;
     let recipe = Recipe::new("normalize").element("Element", dtype);
     let variant = builder.variant(epilogue::with_epilogue(recipe, step));
-    let (scales, chip) = (Scales::of(step.epilogue), builder.hardware.actual);
+    let scales = Scales::of(step.epilogue);
     let plan = move |layouts: &Layouts| {
         let rank = layouts.operands[0].rank();
         let (axis, tensors) = (resolve_axis(axis, rank)?, epilogue::tensors(layouts, 1));
@@ -66,7 +69,9 @@ pub fn normalize(
         let (lines, length) = (rows.count(), line.count());
         let columns = line.pop();
         rows.extend(line);
-        let team = Team::new(chip, lines, length.div_ceil(4), true);
+        // The smallest team that holds a line has the most loads under way, and the least to join.
+        let size = length.div_ceil(4 * HELD_QUADS).next_power_of_two().clamp(4, BLOCK);
+        let team = Team { size, spacing: 1 };
         let mut arguments = Arguments::new(layouts);
         arguments.operand(0).elementwise(&rows, &columns, scales).ints(team.fields());
         arguments.ints([lines, length, length / columns.size]).divisor(columns.size.div_ceil(4));

@@ -1,11 +1,23 @@
 //! From a primitive to the file that prepares it.
 
-use pumice_core::{Result, device::Step, primitive::Primitive, tensor::DType};
+use pumice_core::{
+    Result,
+    device::{Capabilities, Step},
+    primitive::Primitive,
+    tensor::DType,
+};
 
 use super::{
     GpuKernel, KernelBuilder, append, attention, depthwise, determinant, fourier, frame, gemm,
-    generated, grouped, indexed, lines, map, pad, pool, quantized, resampling, selection,
+    generated, grouped, indexed, lines, map, pad, pool, quantized, recurrent, resampling,
+    selection,
 };
+
+/// What these kernels let a GPU do.
+pub const CAPABILITIES: Capabilities = Capabilities::HALF_VALUES
+    .union(Capabilities::FASTER_IN_HALF)
+    .union(Capabilities::QUANTIZED_WEIGHTS)
+    .union(Capabilities::RECURRENT_LAYERS);
 
 /// `None` leaves the step to the CPU.
 pub fn prepare(builder: &mut KernelBuilder, step: &Step) -> Result<Option<GpuKernel>> {
@@ -48,6 +60,7 @@ fn without_weights(builder: &mut KernelBuilder, step: &Step) -> Option<GpuKernel
         }
         Primitive::Append => append::prepare(builder, step),
         Primitive::GroupedMatMul { groups } => grouped::prepare(builder, step, groups)?,
+        Primitive::Recurrent(layer) => recurrent::prepare(builder, step, layer)?,
         Primitive::Resize(ref resize) => resampling::resize(builder, step, resize.clone())?,
         Primitive::GridSample(sample) => resampling::grid_sample(builder, step, sample)?,
         Primitive::RegionPool(pool) => resampling::region_pool(builder, step, pool)?,

@@ -36,13 +36,15 @@ pub struct Arguments<'a> {
     layouts: &'a Layouts<'a>,
     pub(super) words: Vec<u32>,
     pub(super) pointers: Vec<Pointer>,
+    /// The word that counts the launches, and how many there are, if the kernel is repeated.
+    pub(super) repeats: Option<(usize, usize)>,
     /// Whether some number was beyond [`LIMIT`].
     pub(super) overflowed: bool,
 }
 
 impl<'a> Arguments<'a> {
     pub fn new(layouts: &'a Layouts<'a>) -> Self {
-        Self { layouts, words: Vec::new(), pointers: Vec::new(), overflowed: false }
+        Self { layouts, words: Vec::new(), pointers: Vec::new(), repeats: None, overflowed: false }
     }
 
     /// A pointer to an operand's first element.
@@ -94,6 +96,12 @@ impl<'a> Arguments<'a> {
 
     pub fn ints<T: TryInto<i32>>(&mut self, values: impl IntoIterator<Item = T>) -> &mut Self {
         values.into_iter().fold(self, Self::int)
+    }
+
+    /// An `int` that counts from zero, as the kernel is launched so many `times` in a row.
+    pub fn launch_number(&mut self, times: usize) -> &mut Self {
+        self.repeats = Some((self.words.len(), times));
+        self.bound(times).unused(1)
     }
 
     pub fn float(&mut self, value: f32) -> &mut Self {

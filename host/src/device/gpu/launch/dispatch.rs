@@ -19,7 +19,7 @@ use super::{
 /// The threads in a block of every kernel that has no tiles, as in `platform.h`.
 pub const BLOCK: usize = 256;
 /// Both platforms take 4 KiB of arguments.
-pub const MAX_ARGUMENT_WORDS: usize = 1024;
+const MAX_ARGUMENT_WORDS: usize = 1024;
 const MAX_GRID_ROWS: usize = 65_535;
 
 /// A compiled kernel, as a GPU API launches it.
@@ -45,7 +45,7 @@ pub struct Variant {
     pub function: OnceLock<Arc<dyn Function>>,
 }
 
-/// One launch of one kernel.
+/// One launch of one kernel, or several that differ only in their number.
 pub struct Dispatch {
     variant: Arc<Variant>,
     /// The columns and rows of blocks.
@@ -54,6 +54,7 @@ pub struct Dispatch {
     pub threads: u32,
     words: Vec<u32>,
     pointers: Vec<Pointer>,
+    repeats: Option<(usize, usize)>,
 }
 
 impl Dispatch {
@@ -76,6 +77,7 @@ impl Dispatch {
             threads: threads as u32,
             words: arguments.align().words.clone(),
             pointers: arguments.pointers.clone(),
+            repeats: arguments.repeats,
         })
     }
 
@@ -88,13 +90,14 @@ impl Dispatch {
         Self::grid(variant, [count.div_ceil(BLOCK), 1], BLOCK, arguments)
     }
 
-    /// The kernel's argument struct, written into `storage`. `fault` is the queue's `Fault`.
-    pub fn arguments<'a>(
+    /// Gives `launch` the kernel's argument struct for each launch. `fault` is the queue's `Fault`.
+    pub fn for_each_launch(
         &self,
         buffers: &Buffers,
         fault: Address,
-        storage: &'a mut [u32; MAX_ARGUMENT_WORDS],
-    ) -> &'a [u32] {
+        mut launch: impl FnMut(&[u32]) -> Result<()>,
+    ) -> Result<()> {
+        let mut storage = [0; MAX_ARGUMENT_WORDS];
         let words = &mut storage[..self.words.len()];
         words.copy_from_slice(&self.words);
         for &Pointer { word, base, offset } in &self.pointers {
@@ -107,7 +110,11 @@ impl Dispatch {
             let address = (start.0 + offset) as u64;
             words[word..][..2].copy_from_slice(&[address as u32, (address >> 32) as u32]);
         }
-        words
+        let Some((word, times)) = self.repeats else { return launch(words) };
+        (0..times).try_for_each(|number| {
+            words[word] = number as u32;
+            buffers.interrupt.check().and_then(|()| launch(words))
+        })
     }
 }
 

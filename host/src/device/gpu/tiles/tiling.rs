@@ -36,7 +36,12 @@ struct Costs {
     work: [f64; 2],
     /// Of waiting for memory, at the same times. Tiles that run together wait together.
     latency: [f64; 2],
+    /// Of joining splits: for the launch, and for each partial sum on one unit.
+    joining: [f64; 2],
 }
+
+/// What a compute unit moves to or from LDS in a cycle, on each of AMD's and NVIDIA's families.
+const LDS_BYTES_PER_CYCLE: f64 = 128.0;
 
 impl Costs {
     /// The constants are fitted to what `examples/gpu_tiles.rs` measures.
@@ -53,13 +58,15 @@ impl Costs {
                     _ => 0.28,
                 };
                 let work = [19.0, k].map(|k| area * k / (lanes * efficiency));
-                Self { work, latency: [1800.0, 190.0] }
+                Self { work, latency: [1800.0, 190.0], joining: [3000.0, 0.065] }
             }
-            Workers::Waves { element_bytes, .. } => {
+            Workers::Waves { count, down, element_bytes } => {
                 let multiplying = area * k / chip.matrix_rates[element_bytes - 1] as f64;
-                let loading = (m + n) * k * element_bytes as f64 / (0.4 * lanes);
-                let work = [25.0 * area / lanes, multiplying.hypot(loading)];
-                Self { work, latency: [2000.0, 300.0] }
+                // A line passes three times on its way in, and once to each wave that multiplies it.
+                let lines = 3.0 * (m + n) + m * (count / down) as f64 + n * down as f64;
+                let moving = lines * k * element_bytes as f64 / LDS_BYTES_PER_CYCLE;
+                let work = [13.0 * area / lanes, multiplying.hypot(0.83 * moving)];
+                Self { work, latency: [2270.0, 186.0], joining: [2680.0, 0.3] }
             }
         }
     }
@@ -101,9 +108,6 @@ impl Tiling {
 
     /// An estimate of the time.
     pub(crate) fn cycles(self, sizes: GemmSize, chip: Chip) -> f64 {
-        /// What joining splits takes: for the launch, and for each partial sum on one unit.
-        const JOINING: [f64; 2] = [3000.0, 0.065];
-
         let ([across, down], costs) = (self.tiles(sizes), Costs::of(self.tile, chip));
         let units = chip.compute_units as f64;
         let steps = (self.k_per_split(sizes) / self.tile.block[2]) as f64;
@@ -113,7 +117,8 @@ impl Tiling {
         let waiting = (turns / self.tile.resident(chip) as f64).ceil()
             * (costs.latency[0] + steps * costs.latency[1]);
         let partial_sums = copies * sizes.m as f64 * sizes.n as f64;
-        let joining = JOINING[0] + partial_sums * (JOINING[1] / units + chip.spill_cycles);
+        let joining =
+            costs.joining[0] + partial_sums * (costs.joining[1] / units + chip.spill_cycles);
         busy + waiting + if self.splits > 1 { joining } else { 0.0 }
     }
 }

@@ -52,6 +52,7 @@ impl OwnedStep {
             epilogue: self.epilogue.as_ref(),
             inputs: &inputs,
             outputs: &[&self.output],
+            half: None,
             lean: false,
             store: None,
             interrupt: &Default::default(),

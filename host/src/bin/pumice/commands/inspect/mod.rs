@@ -6,8 +6,9 @@ use std::{num::NonZeroU16, path::PathBuf};
 
 use clap::Args;
 use pumice::{
-    Budget, Container, Description, Dimension, Error, ErrorKind, Footprint, Model, Placement,
-    Result, Runtime, Shape, Signature, SignatureExt, ValueSpec, files, parse_named_shape,
+    Budget, Container, Description, Dimension, Error, ErrorKind, Footprint, Model, Options,
+    Placement, Result, Runtime, Session, Shape, Signature, SignatureExt, ValueSpec, files,
+    parse_named_shape,
 };
 use pumice_core::bail;
 use serde_json::{Value, json};
@@ -59,8 +60,7 @@ pub fn main(flags: &Flags) -> Result<()> {
     let options = flags.setup.options()?;
     // The question is what limit is enough, so the limit must not stand in the way of the answer.
     let limit = options.limit();
-    let runtime = Runtime::new(&options.mem_limit(usize::MAX).budget(Budget::new(None)))?;
-    let report = examine(flags, runtime)?;
+    let report = examine(flags, &options.mem_limit(usize::MAX).budget(Budget::new(None)))?;
     if flags.output_format.json {
         output::print(&report.to_json())
     } else {
@@ -89,15 +89,15 @@ fn unsupported(flags: &Flags, runtime: Runtime, runs: usize, cause: &Error) -> R
     Ok(Report { runtime, description, signature, precision, placement, footprint, runs })
 }
 
-fn examine(flags: &Flags, runtime: Runtime) -> Result<Report> {
+fn examine(flags: &Flags, options: &Options) -> Result<Report> {
     let runs = flags.concurrent_runs.get().into();
-    let session = match runtime.open(&flags.model) {
+    let session = match Session::open(&flags.model, options) {
         Err(why) if why.kind() == ErrorKind::Unsupported => {
-            return unsupported(flags, runtime, runs, &why);
+            return unsupported(flags, Runtime::new(options)?, runs, &why);
         }
         session => session?,
     };
-    let signature = session.signature().clone();
+    let (runtime, signature) = (session.runtime().clone(), session.signature().clone());
     let inputs = Parts::inputs(&signature.inputs)?;
     place_shapes(&inputs, &flags.shapes)?;
     let footprint = match signature.input_shapes(&flags.shapes) {

@@ -25,7 +25,7 @@ pub fn balanced(
     prefers_tiles: bool,
 ) -> [Blocks; 2] {
     let columns = Blocks::about(problem.weights.n, 1, problem.weights.gemm.nr);
-    balanced_pair([tiles, columns], prefers_tiles, 1, workers)
+    balanced_pair([tiles, columns], prefers_tiles, problem.weights.groups, workers)
 }
 
 /// The GEMM of one point, over one chunk of K.

@@ -24,18 +24,19 @@ pub enum Winograd {
     Line(line::TileShape),
 }
 
-/// The variant that is clearly quicker than direct convolution, if any is.
+/// The variant that is clearly quicker than direct convolution, if any is. Cycles are for one group.
 pub fn choose(problem: &Problem) -> Option<Winograd> {
     let (weights, input) = (&problem.weights, &problem.input);
-    if weights.groups > 1 || weights.float_scratch().is_none() || !input.is_channels_last() {
+    if weights.float_scratch().is_none() || !input.is_channels_last() {
         return None;
     }
     let pixels = input.batch * problem.windows[0].output * problem.windows[1].output;
     let vectors = weights.n.div_ceil(problem.machine.unit.lanes());
     let direct = pixels as f64 * (weights.k * vectors) as f64 / 2.0;
     let plane = plane::cycles(problem).map(|cycles| (cycles, Winograd::Plane));
-    let lines =
-        line::shapes(problem).map(|shape| (line::cycles(problem, shape), Winograd::Line(shape)));
+    let lines = line::shapes(problem)
+        .filter(|_| weights.groups == 1)
+        .map(|shape| (line::cycles(problem, shape), Winograd::Line(shape)));
     let (cycles, variant) = lines.chain(plane).min_by(|a, b| a.0.total_cmp(&b.0))?;
     (cycles * 100.0 < WORTH_PERCENT as f64 * direct).then_some(variant)
 }

@@ -31,6 +31,44 @@ pub trait Format: Send + Sync + 'static {
     unsafe fn read<S: Simd>(simd: S, from: *const u8) -> S::Vector;
 }
 
+/// The instruction that adds products to sums. It sees A and a panel as words of four bytes.
+pub trait Multiplier: Copy {
+    type Simd: Simd;
+
+    fn simd(self) -> Self::Simd;
+
+    /// As [`Simd::enter`], with the instruction too.
+    fn in_own_function(self, work: impl FnOnce());
+
+    fn add_product(
+        self,
+        a: VectorOf<Self>,
+        b: VectorOf<Self>,
+        sum: VectorOf<Self>,
+    ) -> VectorOf<Self>;
+}
+
+type VectorOf<M> = <<M as Multiplier>::Simd as Simd>::Vector;
+
+impl<S: Simd> Multiplier for S {
+    type Simd = S;
+
+    #[inline(always)]
+    fn simd(self) -> S {
+        self
+    }
+
+    #[inline(always)]
+    fn in_own_function(self, work: impl FnOnce()) {
+        self.enter(work);
+    }
+
+    #[inline(always)]
+    fn add_product(self, a: S::Vector, b: S::Vector, sum: S::Vector) -> S::Vector {
+        a.mul_add(b, sum)
+    }
+}
+
 /// How far the tiles have come.
 struct Progress {
     /// The first of the panel's rows that count.
@@ -47,7 +85,10 @@ struct Progress {
 
 /// Computes `tiles` from a panel that is so many `VECTORS` wide.
 #[inline(always)]
-pub fn multiply<S: Simd, F: Format, const VECTORS: usize>(simd: S, tiles: &Tiles) {
+pub fn multiply<S: Simd, F: Format, const VECTORS: usize>(
+    multiplier: impl Multiplier<Simd = S>,
+    tiles: &Tiles,
+) {
     let (rows, width) = (tiles.c.rows(), VECTORS * S::LANES);
     if rows == 0 {
         return;
@@ -57,10 +98,10 @@ pub fn multiply<S: Simd, F: Format, const VECTORS: usize>(simd: S, tiles: &Tiles
     assert!(F::IS_SCALED || tiles.c::<f32>().columns() > width - S::LANES);
     for (height, count) in tile_heights(rows) {
         if count > 0 {
-            with_height!(height, |ROWS| simd.enter(
+            with_height!(height, |ROWS| multiplier.in_own_function(
                 #[inline(always)]
                 // SAFETY: `begin` has checked the sizes, and the heights add up to the rows of C.
-                || unsafe { next_tiles::<S, F, ROWS, VECTORS>(simd, tiles, count, progress) },
+                || unsafe { next_tiles::<S, F, ROWS, VECTORS>(multiplier, tiles, count, progress) },
             ));
         }
     }
@@ -95,12 +136,12 @@ fn begin(tiles: &Tiles, width: usize, scales: usize, size: usize) -> Progress {
 /// The checks of [`multiply`] must have passed, and C must have that many more rows.
 #[inline(always)]
 unsafe fn next_tiles<S: Simd, F: Format, const ROWS: usize, const VECTORS: usize>(
-    simd: S,
+    multiplier: impl Multiplier<Simd = S>,
     tiles: &Tiles,
     count: usize,
     progress: &mut Progress,
 ) {
-    let (a, columns) = (&tiles.a, tiles.c.columns() / size_of::<f32>());
+    let (simd, a, columns) = (multiplier.simd(), &tiles.a, tiles.c.columns() / size_of::<f32>());
     let in_last = columns.wrapping_sub((VECTORS - 1) * S::LANES);
     let lanes = |vector: usize| if vector + 1 < VECTORS { S::LANES } else { in_last };
     for _ in 0..count {
@@ -169,7 +210,8 @@ unsafe fn next_tiles<S: Simd, F: Format, const ROWS: usize, const VECTORS: usize
                     for row in 0..ROWS {
                         let element = simd.splat(rows[row].add(at).read_unaligned());
                         for vector in 0..VECTORS {
-                            sums[row][vector] = element.mul_add(factors[vector], sums[row][vector]);
+                            sums[row][vector] =
+                                multiplier.add_product(element, factors[vector], sums[row][vector]);
                         }
                     }
                     simd.prefetch(upcoming);

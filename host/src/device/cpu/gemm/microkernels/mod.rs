@@ -1,5 +1,6 @@
 //! The microkernels, and the table from which one is chosen. Depends on `microkernel` and `operands`.
 
+pub mod bf16_dot;
 pub mod block_format;
 pub mod block_int8;
 pub mod dequantizing;

@@ -3,7 +3,7 @@
 
 use pumice_core::tensor::DType::F32;
 
-use super::float_tiles::{self, Format};
+use super::float_tiles::{self, Format, Multiplier};
 use crate::device::cpu::{
     gemm::{
         microkernel::{Family, Features, GemmTypes, Microkernel, Tiles},
@@ -80,14 +80,19 @@ pub fn multiply(unit: Unit, tiles: &Tiles) {
     with_simd!(unit, |simd| multiply_with(simd, tiles));
 }
 
+/// For any words that a `multiplier` takes.
 #[inline(always)]
-fn multiply_with<S: Simd>(simd: S, tiles: &Tiles) {
+pub fn multiply_with<S: Simd>(multiplier: impl Multiplier<Simd = S>, tiles: &Tiles) {
     match tiles.c::<f32>().columns().div_ceil(S::LANES) {
         0 => {}
-        1 => float_tiles::multiply::<S, Plain, 1>(simd, tiles),
-        2 => float_tiles::multiply::<S, Plain, 2>(simd, tiles),
-        3 if const { S::TILE_VECTORS >= 3 } => float_tiles::multiply::<S, Plain, 3>(simd, tiles),
-        4 if const { S::TILE_VECTORS >= 4 } => float_tiles::multiply::<S, Plain, 4>(simd, tiles),
+        1 => float_tiles::multiply::<S, Plain, 1>(multiplier, tiles),
+        2 => float_tiles::multiply::<S, Plain, 2>(multiplier, tiles),
+        3 if const { S::TILE_VECTORS >= 3 } => {
+            float_tiles::multiply::<S, Plain, 3>(multiplier, tiles)
+        }
+        4 if const { S::TILE_VECTORS >= 4 } => {
+            float_tiles::multiply::<S, Plain, 4>(multiplier, tiles)
+        }
         _ => unreachable!("a panel is no wider than a tile"),
     }
 }

@@ -62,6 +62,7 @@ const FILES: &[(SourceFile, usize)] = &[
     (source!("quantized_gather.hip"), 1),
     (source!("quantized_rows.hip"), 3),
     (source!("random.hip"), 1),
+    (source!("recurrent.hip"), 2),
     (source!("reduce.hip"), 1),
     (source!("region_pool.hip"), 1),
     (source!("resize.hip"), 2),

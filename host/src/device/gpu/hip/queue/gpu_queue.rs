@@ -22,11 +22,13 @@ use crate::device::gpu::{
         GpuOptions,
         driver::{self, Device, Event, Graph, Operands, Stream},
     },
-    launch::{Dispatch, Function, MAX_ARGUMENT_WORDS},
+    launch::{Dispatch, Function},
 };
 
 /// How many segments a queue remembers. A decoder meets a new one with every token.
 const MAX_RECORDINGS: usize = 64;
+/// The most launches of a graph. The driver takes memory for each, which no limit counts.
+const MAX_GRAPH_LAUNCHES: usize = 4096;
 
 type Enqueue<'a> = &'a mut dyn FnMut(&mut dyn Queue) -> Result<()>;
 
@@ -38,6 +40,8 @@ pub struct GpuQueue {
     /// the default stream cannot be captured. It is made for the first, as a stream takes megabytes.
     recorder: Option<Stream>,
     wants_graphs: bool,
+    /// The kernels that have been launched since the last segment began.
+    launches: usize,
     /// From the least recently used.
     recordings: Vec<(u64, Recording)>,
 }
@@ -58,6 +62,7 @@ impl GpuQueue {
             handles: Handles::default(),
             recorder: None,
             wants_graphs: records,
+            launches: 0,
             recordings: Vec::with_capacity(if records { MAX_RECORDINGS } else { 0 }),
         })
     }
@@ -149,8 +154,12 @@ impl Queue for GpuQueue {
             if self.recordings.len() == MAX_RECORDINGS {
                 self.forget_least_recent(interrupt)?;
             }
-            self.recordings.push((key, Recording::SeenOnce));
-            return enqueue(self);
+            self.launches = 0;
+            enqueue(self)?;
+            let fits = self.launches <= MAX_GRAPH_LAUNCHES;
+            self.recordings
+                .push((key, if fits { Recording::SeenOnce } else { Recording::Refused }));
+            return Ok(());
         };
         let recording = match self.recordings.remove(position).1 {
             Recording::SeenOnce => self.record(enqueue)?,
@@ -201,12 +210,14 @@ impl Function for driver::Function {
         dispatch: &Dispatch,
         buffers: &Buffers,
     ) -> Result<()> {
-        let (queue, mut storage) = (GpuQueue::of(queue)?, [0; MAX_ARGUMENT_WORDS]);
-        let arguments = dispatch.arguments(buffers, queue.staging.fault_address(), &mut storage);
+        let queue = GpuQueue::of(queue)?;
         let (grid, block) = ([dispatch.grid[0], dispatch.grid[1], 1], [dispatch.threads, 1, 1]);
         let launch = driver::LaunchConfig { grid, block, shared_bytes: 0 };
-        // SAFETY: the plan wrote the kernel's struct, and the caller keeps all that it points to.
-        unsafe { queue.streams.compute().launch(self, launch, arguments) }
+        dispatch.for_each_launch(buffers, queue.staging.fault_address(), |arguments| {
+            queue.launches += 1;
+            // SAFETY: the plan wrote the kernel's struct, and the caller keeps all that it points to.
+            unsafe { queue.streams.compute().launch(self, launch, arguments) }
+        })
     }
 }
 

@@ -116,6 +116,22 @@ template <class T> DEVICE u32 LessOrEqual(T a, T b) { return a <= b; }
 
 }  // namespace op
 
+// Quicker forms, within 1e-6, for results that will be rounded to 16 bits.
+namespace rough {
+
+DEVICE f32 Exp(f32 x) { return rough_exp2(x * 1.44269504f); }
+DEVICE f32 Sigmoid(f32 x) { return rough_reciprocal(1 + Exp(-x)); }
+
+// The polynomial is a minimax fit to the logarithm of erfc, weighted by that.
+DEVICE f32 Erf(f32 x) {
+    const f32 size = fabsf(x);
+    f32 power = fmaf(-0.002944161f, size, 0.029590053f);
+    power = fmaf(fmaf(fmaf(power, size, -0.14866564f), size, -0.91850936f), size, -1.627889f);
+    return copysignf(1 - rough_exp2(power * size), x);
+}
+
+}  // namespace rough
+
 template <class T> DEVICE T multiply_add(T a, T b, T sum) {
     if constexpr (is_same<T, f32>) return fmaf(a, b, sum);
     else if constexpr (is_same<T, f64>) return fma(a, b, sum);

@@ -32,7 +32,7 @@ template <class Element, class Mask, class Sink, bool BOUNDED, bool CAPPED, bool
     }
 
     // A query's element of a matrix. It has no branch, so that many can be on their way at once.
-    template <class T> DEVICE T element(int matrix, const Head& head, int query, int column = 0) const {
+    template <class T> DEVICE const T& element(int matrix, const Head& head, int query, int column = 0) const {
         const int row = smaller(query, query_count - 1);
         const T* const first = reinterpret_cast<const T*>(starts[matrix]);
         return first[head.of[matrix] + row * strides[matrix].row + column * strides[matrix].column];
@@ -99,11 +99,13 @@ template <class Element, class Mask, class Sink, bool BOUNDED, bool CAPPED, bool
     }
 };
 
-// Weights are relative to the largest score so far.
-template <class Real> struct RunningSoftmax {
+// Weights are relative to the largest score so far. Those that will be rounded to 16 bits may be ROUGH.
+template <class Real, bool ROUGH = false> struct RunningSoftmax {
     Real peak = -infinity();
     // This thread's share of the sum of weights.
     Real total = 0;
+
+    static DEVICE Real exp(Real x) { return ROUGH ? rough::Exp(x) : op::Exp(x); }
 
     DEVICE Real base() const { return peak == -infinity() ? 0 : peak; }
 
@@ -111,13 +113,13 @@ template <class Real> struct RunningSoftmax {
     DEVICE Real raise(Real score) {
         const Real earlier = peak;
         peak = op::Max(peak, score);
-        const Real decay = op::Exp(earlier - base());
+        const Real decay = exp(earlier - base());
         total *= decay;
         return decay;
     }
 
     DEVICE Real weigh(Real score) {
-        const Real weight = op::Exp(score - base());
+        const Real weight = exp(score - base());
         total += weight;
         return weight;
     }

@@ -2,75 +2,85 @@
 // the keys, a tile at a time, and each wave has 16 of the queries. Scores, the softmax and the sums
 // are f32; the weights are rounded to be multiplied with the values.
 //
-// Given: the parameters of AttentionArguments, and HEAD_SIZE: 32, 64 or 128, and at least that of the keys and
-// the values.
+// Given: the parameters of AttentionArguments; HEAD_SIZE: 32, 64 or 128, and at least that of the keys and
+// the values; and CHUNKED, which promises that the rows of those and of the queries are whole aligned chunks.
 
 using Arguments = AttentionArguments<Element, Mask, Sink, BOUNDED, CAPPED, HIDING>;
 
 // With a softcap, RDNA 3 has registers for only half the keys.
 constexpr int TILE_KEYS = (HEAD_SIZE > 64 ? 32 : 64) / (CAPPED ? 2 : 1);
 constexpr int TILE_QUERIES = 64, THREADS = TILE_QUERIES / 16 * WAVE_SIZE;
+constexpr int PER_CHUNK = sizeof(Chunk) / sizeof(Element);
 
-template <int COUNT, int LENGTH> using Grid = LdsTile<COUNT, LENGTH * sizeof(Element) / sizeof(Chunk)>;
+template <int COUNT, int LENGTH> using Grid = LdsTile<COUNT, LENGTH / PER_CHUNK>;
+
+#ifdef READS_TURNED
+constexpr bool TURNS_VALUES = false;
+using Values = Grid<TILE_KEYS, HEAD_SIZE>;
+#else
+constexpr bool TURNS_VALUES = true;
+using Values = Grid<HEAD_SIZE, TILE_KEYS>;
+#endif
 
 struct Shared {
     // The results take the queries' place at the end.
     Grid<TILE_QUERIES, HEAD_SIZE> queries;
     Grid<TILE_KEYS, HEAD_SIZE> keys;
-    Grid<HEAD_SIZE, TILE_KEYS> values;
+    Values values;
+#ifndef SUMS_ARE_LEFT
     Grid<TILE_QUERIES, TILE_KEYS> weights;
+#endif
 };
 
-// A thread's share of ROWS rows of a matrix, as blocks of 4 x 4 on their way to LDS.
-template <int ROWS> struct Blocks {
-    static constexpr int COUNT = ROWS * HEAD_SIZE / 16, TURNS = (COUNT + THREADS - 1) / THREADS;
-    // Quads as they came: taking one apart would wait for it.
-    u64 quads[TURNS][4];
+// A thread's share of ROWS rows of a matrix on their way to LDS: one chunk of a few neighbouring rows.
+template <int ROWS, bool TURNED> struct Share {
+    static constexpr int CHUNKS = HEAD_SIZE / PER_CHUNK, OWN = (ROWS * CHUNKS + THREADS - 1) / THREADS;
+    // The lanes that read one row together. Few of them spread a transposing write over the banks.
+    static constexpr int ABREAST = TURNED ? 2 : CHUNKS;
+    Chunk chunks[OWN];
 
-    // Four lanes read 32 bytes of a row, and the next four go down, which spreads a transposing
-    // write over the banks.
-    struct Corner { int row, column; };
-    static DEVICE Corner corner(int turn) {
-        const u32 number = opaque(threadIdx.x) + turn * THREADS;
-        return {int(number / 4 % (ROWS / 4) * 4), int((number / ROWS * 4 + number % 4) * 4)};
+    // Spare threads repeat the work of others.
+    static DEVICE int row() { return threadIdx.x / ABREAST % (ROWS / OWN) * OWN; }
+    static DEVICE int column() {
+        return (threadIdx.x / (ABREAST * ROWS / OWN) * ABREAST + threadIdx.x % ABREAST) % CHUNKS * PER_CHUNK;
     }
-    static DEVICE bool has(int turn) { return COUNT % THREADS == 0 || threadIdx.x + turn * THREADS < COUNT; }
 
-    DEVICE void fetch(const Arguments& a, int matrix, const Arguments::Head& head, int first, int rows, int columns) {
-        const Element* const start = a.starts[matrix] + head.of[matrix];
-        const int stride = a.strides[matrix].row;
-        const bool is_whole = is_whole_quad(start, a.strides[matrix].column, 4) && (stride | columns) % 4 == 0;
+    // Rows from `end` on repeat the last, and get no weight. Past its `columns` a row has zeros.
+    DEVICE void fetch(const Arguments& a, int matrix, const Arguments::Head& head, int first, int end, int columns) {
+        const int start = head.of[matrix] + column() * (CHUNKED ? 1 : a.strides[matrix].column);
 #pragma unroll
-        for (int turn = 0; turn < TURNS && has(turn); turn++) {
-            const auto [row, column] = corner(turn);
-            if (is_whole) {
-#pragma unroll
-                for (int i = 0; i < 4; i++) {
-                    const u64* const quad = reinterpret_cast<const u64*>(start + ((first + row + i) * stride + column));
-                    quads[turn][i] = (first + row + i < rows) & (column < columns) ? *quad : 0;
-                }
-                continue;
-            }
-#pragma unroll 1
-            for (int i = 0; i < 4; i++) {
-#pragma unroll
-                for (int j = 1; j < 4; j++) quads[turn][j - 1] = quads[turn][j];
-                quads[turn][3] = bits_as<u64>(a.quad(matrix, head, first + row + i, rows, column, columns));
-            }
+        for (int i = 0; i < OWN; i++) {
+            const Element* const from = a.starts[matrix] + (start + smaller(first + row() + i, end - 1) * a.strides[matrix].row);
+            const int count = first < end ? columns - column() : 0;
+            chunks[i] = {};
+            if (CHUNKED && count > 0) chunks[i] = load_aligned(reinterpret_cast<const u32*>(from));
+            if (!CHUNKED) gather(chunks[i], from, a.strides[matrix].column, count);
         }
     }
 
-    template <bool TURNED, class To> DEVICE void deliver(To& grid) const {
+    static DEVICE void gather(Chunk& chunk, const Element* from, int stride, int count) {
+#pragma unroll 1
+        for (int at = 0; at < PER_CHUNK; at += 2) {
+            const u32 low = at < count ? from[at * stride].bits : 0, high = at + 1 < count ? from[(at + 1) * stride].bits : 0;
+            push(chunk, low | high << 16);
+        }
+    }
+
+    template <class To> static DEVICE int offset(To& grid) {
+        return TURNED ? grid.offset(column(), 2 * row()) : grid.offset(row(), 2 * column());
+    }
+
+    template <class To> DEVICE void deliver(To& grid, int offset) const {
+        struct alignas(2 * OWN) Down { u16 at[OWN]; };
 #pragma unroll
-        for (int turn = 0; turn < TURNS && has(turn); turn++) {
-            const auto [row, column] = corner(turn);
-            const int offset = TURNED ? grid.offset(column, 2 * row) : grid.offset(row, 2 * column);
+        for (int line = 0; line < (TURNED ? PER_CHUNK : OWN); line++) {
+            if constexpr (TURNED) {
+                Down down;
 #pragma unroll
-            for (int i = 0; i < 4; i++) {
-                Quad<u16> down;
-#pragma unroll
-                for (int j = 0; j < 4; j++) down.at[j] = u16(quads[turn][j] >> 16 * i);
-                *grid.template at<u64>(offset, i, 0) = TURNED ? bits_as<u64>(down) : quads[turn][i];
+                for (int i = 0; i < OWN; i++) down.at[i] = u16(chunks[i].at[line / 2] >> 16 * (line % 2));
+                *grid.template at<Down>(offset, line, 0) = down;
+            } else {
+                store_aligned(grid.chunk(offset, line, 0), chunks[line]);
             }
         }
     }
@@ -78,11 +88,6 @@ template <int ROWS> struct Blocks {
 
 // A wave's row of fragments.
 template <int COLUMNS> struct Strip : WarpTile<Element, Element, f32, 1, COLUMNS / 16> {
-    template <class Left, class Right> DEVICE void add_products(Left& left, int first_row, Right& right) {
-        this->add(left, fragment_offset<LeftFragment, Left>(first_row),
-                  right, fragment_offset<RightFragment, Right>(0));
-    }
-
     // Rounds this lane's sums into the lines from `first_row`.
     template <class To> DEVICE void write(To& grid, int first_row) {
         const int offset = grid.offset(first_row + lane_row(), 2 * lane_column());
@@ -94,50 +99,111 @@ template <int COLUMNS> struct Strip : WarpTile<Element, Element, f32, 1, COLUMNS
     }
 };
 
+using Scores = Strip<TILE_KEYS>;
+
+// A wave's outputs so far.
+struct Sums : Strip<HEAD_SIZE> {
+#ifdef READS_TURNED
+    const int values_offset = fragment_offset<LeftFragment, Values>(0);
+#else
+    const int values_offset = fragment_offset<RightFragment, Values>(0);
+#endif
+
+    // Adds the values by these `weights`, which are in `shared` too unless SUMS_ARE_LEFT.
+    DEVICE void add_values(Scores& weights, Shared& shared, int first_row) {
+#ifdef SUMS_ARE_LEFT
+#pragma unroll
+        for (int step = 0; step < TILE_KEYS / 16; step++) {
+            const LeftFragment left = as_left<Element>(weights.at[0][step]);
+#pragma unroll
+            for (int j = 0; j < HEAD_SIZE / 16; j++) {
+                RightFragment right;
+#ifdef READS_TURNED
+                right.read_turned(shared.values, values_offset, 16 * step, UNIT_CHUNKS * j);
+#else
+                right.read(shared.values, values_offset, 16 * j, UNIT_CHUNKS * step);
+#endif
+                multiply<Element, Element>(left, right, at[0][j]);
+            }
+        }
+#else
+        add(shared.weights, fragment_offset<LeftFragment, decltype(shared.weights)>(first_row), shared.values, values_offset);
+#endif
+    }
+};
+
+// Adds the mask to row `i` of a lane's scores, which start at `key`. Returns a bit for each that it hides.
+DEVICE u32 add_mask(const Arguments& a, const Arguments::Head& head, Scores& scores, int i, int query, int key, bool is_whole) {
+    f32 masking[Scores::OWN];
+    if (is_whole && a.strides[a.MASK].column == 1) {
+        const Mask* const first = &a.element<Mask>(a.MASK, head, query, key);
+#pragma unroll
+        for (int j = 0; j < Scores::OWN; j++) masking[j] = wide(first[Scores::step(j)]);
+    } else {
+#pragma unroll
+        for (int j = 0; j < Scores::OWN; j++) masking[j] = a.masking(head, query, key + Scores::step(j));
+    }
+    u32 hidden = 0;
+#pragma unroll
+    for (int j = 0; j < Scores::OWN; j++) {
+        scores.sum(0, i, j) += masking[j];
+        hidden |= a.hides(masking[j]) << j;
+    }
+    return hidden;
+}
+
 KERNEL_AMONG(THREADS, 384)(const Arguments a) {
     __shared__ Shared shared;
     int number = blockIdx.x;
     const int first_query = a.query_tiles.take_from(number) * TILE_QUERIES;
     const auto head = a.heads.locate(number);
     const int first_row = threadIdx.x / WAVE_SIZE * 16;
-    const auto [keys, common] = a.seen(head, first_query, TILE_QUERIES);
+    const KeysSeen seen = a.seen(head, first_query, TILE_QUERIES);
+    const KeyRange keys = seen.by_any, common = seen.by_all;
 
-    Blocks<TILE_QUERIES> queries;
-    Blocks<TILE_KEYS> next;
+    Share<TILE_QUERIES, false> queries;
+    Share<TILE_KEYS, false> next_keys;
+    Share<TILE_KEYS, TURNS_VALUES> next_values;
+    const auto fetch_keys = [&](int first) { next_keys.fetch(a, a.KEYS, head, first, keys.end, a.head_size); };
+    const auto fetch_values = [&](int first) { next_values.fetch(a, a.VALUES, head, first, keys.end, a.value_head_size); };
     queries.fetch(a, a.QUERIES, head, first_query, a.query_count, a.head_size);
-    next.fetch(a, a.KEYS, head, keys.start, keys.end, a.head_size);
-    queries.deliver<false>(shared.queries);
+    fetch_keys(keys.start);
+    if (!BARRIER_AWAITS_LOADS) fetch_values(keys.start);
+    queries.deliver(shared.queries, queries.offset(shared.queries));
+    const int keys_place = next_keys.offset(shared.keys), values_place = next_values.offset(shared.values);
+    const int queries_offset = fragment_offset<LeftFragment, decltype(shared.queries)>(first_row);
+    const int keys_offset = fragment_offset<RightFragment, decltype(shared.keys)>(0);
 
-    RunningSoftmax<f32> softmax[LANE_ROWS];
+    RunningSoftmax<f32, true> softmax[LANE_ROWS];
     // A bit for each of this lane's rows that has met a key that is not hidden.
     u32 attending = 0;
-    Strip<HEAD_SIZE> sums = {};
+    Sums sums = {};
 #pragma unroll 1
     for (int first_key = keys.start; first_key < keys.end; first_key += TILE_KEYS) {
-        next.deliver<false>(shared.keys);
+        next_keys.deliver(shared.keys, keys_place);
+        if (!BARRIER_AWAITS_LOADS) fetch_keys(first_key + TILE_KEYS);
         __syncthreads();
-        next.fetch(a, a.VALUES, head, first_key, keys.end, a.value_head_size);
-        Strip<TILE_KEYS> scores = {};
-        scores.add_products(shared.queries, first_row, shared.keys);
+        if (BARRIER_AWAITS_LOADS) fetch_values(first_key);
+        Scores scores = {};
+        scores.add(shared.queries, queries_offset, shared.keys, keys_offset);
+#pragma unroll
+        for (int at = 0; at < LANE_ROWS * scores.OWN; at++) {
+            f32& score = scores.sum(0, at / scores.OWN, at % scores.OWN);
+            score = a.scaled(score);
+        }
         // Worked out only once, the addresses of each row's mask and bounds would take too many registers.
         const int query = opaque(first_query + first_row + lane_row());
         const int key = opaque(first_key + lane_column());
+        // For each row, a bit for each of this lane's keys that is hidden or unseen.
+        u32 lost[LANE_ROWS] = {};
+        if (a.starts[a.MASK]) {
+            const bool is_whole = first_key + TILE_KEYS <= a.key_count;
 #pragma unroll
-        for (int i = 0; i < LANE_ROWS; i++) {
-            f32 peak = -infinity();
+            for (int i = 0; i < LANE_ROWS; i++) lost[i] = add_mask(a, head, scores, i, query + i * ROW_STEP, key, is_whole);
+        }
+        if (first_key < common.start || first_key + TILE_KEYS > common.end) {
 #pragma unroll
-            for (int j = 0; j < scores.OWN; j++) scores.sum(0, i, j) = a.scaled(scores.sum(0, i, j));
-            // A bit for each of this lane's keys that is hidden or unseen.
-            u32 lost = 0;
-            if (a.starts[a.MASK]) {
-#pragma unroll
-                for (int j = 0; j < scores.OWN; j++) {
-                    const f32 masking = a.masking(head, query + i * ROW_STEP, key + scores.step(j));
-                    scores.sum(0, i, j) += masking;
-                    lost |= a.hides(masking) << j;
-                }
-            }
-            if (first_key < common.start || first_key + TILE_KEYS > common.end) {
+            for (int i = 0; i < LANE_ROWS; i++) {
                 const KeyRange own = a.seen(head, query + i * ROW_STEP);
                 const u32 place = key - own.start, length = larger(own.end - own.start, 0);
 #pragma unroll
@@ -145,24 +211,31 @@ KERNEL_AMONG(THREADS, 384)(const Arguments a) {
                     const bool is_seen = u32(place + scores.step(j)) < length;
                     if (!is_seen) scores.sum(0, i, j) = -infinity();
                     // Else the compiler makes all the comparisons first, and runs out of scalar registers.
-                    if (HIDING) lost = opaque(lost | !is_seen << j);
+                    if (HIDING) lost[i] = opaque(lost[i] | !is_seen << j);
                 }
             }
-            if (HIDING) attending |= (lost != (1 << scores.OWN) - 1) << i;
+        }
+#pragma unroll
+        for (int i = 0; i < LANE_ROWS; i++) {
+            if (HIDING) attending |= (lost[i] != (1 << scores.OWN) - 1) << i;
             // A NaN that this passes over still reaches the total, through its own weight.
+            f32 peak = -infinity();
 #pragma unroll
             for (int j = 0; j < scores.OWN; j++) peak = fmaxf(peak, scores.sum(0, i, j));
-            const f32 decay = softmax[i].raise(across_row(peak, Largest{}));
+            const f32 decay = softmax[i].raise(across_row(peak, [](f32 x, f32 y) { return fmaxf(x, y); }));
 #pragma unroll
             for (int j = 0; j < sums.OWN; j++) sums.sum(0, i, j) *= decay;
 #pragma unroll
             for (int j = 0; j < scores.OWN; j++) scores.sum(0, i, j) = softmax[i].weigh(scores.sum(0, i, j));
         }
+#ifndef SUMS_ARE_LEFT
         scores.write(shared.weights, first_row);
-        next.deliver<true>(shared.values);
+#endif
+        next_values.deliver(shared.values, values_place);
+        if (!BARRIER_AWAITS_LOADS) fetch_values(first_key + TILE_KEYS);
         __syncthreads();
-        next.fetch(a, a.KEYS, head, first_key + TILE_KEYS, keys.end, a.head_size);
-        sums.add_products(shared.weights, first_row, shared.values);
+        if (BARRIER_AWAITS_LOADS) fetch_keys(first_key + TILE_KEYS);
+        sums.add_values(scores, shared, first_row);
     }
 
     __syncthreads();
@@ -178,7 +251,7 @@ KERNEL_AMONG(THREADS, 384)(const Arguments a) {
     }
     sums.write(shared.queries, first_row);
     __syncthreads();
-#pragma unroll 1
+#pragma unroll 2
     for (int item = threadIdx.x; item < TILE_QUERIES * HEAD_SIZE / 4; item += THREADS) {
         const int query = item / (HEAD_SIZE / 4), column = item % (HEAD_SIZE / 4) * 4;
         const Element* const quad = shared.queries.at<Element>(shared.queries.offset(query, 2 * column), 0, 0);

@@ -36,16 +36,6 @@ struct Stage {
     LdsTile<TILE_N, CHUNKS> right;
 };
 
-// Pushes `words` into a chunk from its far end, which fills it in order with no indexing.
-template <class Words> DEVICE void push(Chunk& chunk, Words words) {
-    constexpr int COUNT = sizeof(Words) / 4;
-    struct Split { u32 at[COUNT]; };
-#pragma unroll
-    for (int i = 0; i < 4; i++) {
-        chunk.at[i] = i + COUNT < 4 ? chunk.at[(i + COUNT) % 4] : bits_as<Split>(words).at[i % COUNT];
-    }
-}
-
 // The eight bytes that were pushed last, as a chunk of 16-bit floats.
 template <class To, class From> DEVICE Chunk widened(const Chunk& bytes) {
     Chunk chunk = {};
@@ -58,6 +48,9 @@ template <class To, class From> DEVICE Chunk widened(const Chunk& bytes) {
 
 // A thread's part in bringing operands from memory to a Stage.
 struct Loader {
+    static constexpr bool IS_LIGHT = !BARRIER_AWAITS_LOADS && LEFT_RUN > 1 && !QUANTIZED;
+    // Small tiles mostly wait for memory, and have registers to spare.
+    static constexpr int AHEAD = !IS_LIGHT ? 0 : TILE_M * TILE_N <= 64 * 64 ? 2 : 1;
     LeftShape::Row rows[LeftMap::TURNS];
     int columns[RightMap::TURNS], lds_offset, phase;
     Chunk left[LeftMap::TURNS], right[RightMap::TURNS];
@@ -80,7 +73,8 @@ struct Loader {
     }
 
     DEVICE void fetch(const Arguments& a, int k, int k_end) {
-        if (k >= k_end) return;
+        // With no branch, the compiler works out the addresses between the multiplications.
+        if (!IS_LIGHT && k >= k_end) return;
         const int first = k + LeftMap::item() * PER_CHUNK;
         if (LEFT_RUN == 1) gather_left(a, first, k_end);
         else fetch_left(a, first, k_end);
@@ -90,8 +84,9 @@ struct Loader {
 #pragma unroll
         for (int turn = 0; turn < RightMap::TURNS; turn++) {
             const Right* const chunk = a.right + (columns[turn] + slab * a.right_k_stride);
-            if (CHUNKS > SLAB_CHUNKS) right[turn] = {};
-            if (!RightMap::has(turn) || (CHUNKS > SLAB_CHUNKS && slab >= k_end)) continue;
+            constexpr bool MAY_OVERRUN = IS_LIGHT || CHUNKS > SLAB_CHUNKS;
+            if (MAY_OVERRUN) right[turn] = {};
+            if (!RightMap::has(turn) | (MAY_OVERRUN && slab >= k_end)) continue;
             if (WIDENS) push(right[turn], load_aligned(reinterpret_cast<const u16*>(chunk)));
             else right[turn] = load_aligned(reinterpret_cast<const u32*>(chunk));
         }

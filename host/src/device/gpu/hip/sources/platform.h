@@ -42,6 +42,17 @@ DEVICE unsigned and_or(unsigned word, unsigned mask, unsigned bits) {
     return word;
 }
 
+// One instruction each: within a few ulp, and zero where the result is not a normal number.
+DEVICE float rough_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+DEVICE float rough_exp2(float power) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+    return power;
+}
+
 DEVICE float half_to_float(unsigned short bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -58,6 +69,8 @@ constexpr bool BARRIER_AWAITS_LOADS = true;
 
 DEVICE int exchange_word(int word, int mask) { return __shfl_xor(word, mask); }
 DEVICE unsigned and_or(unsigned word, unsigned mask, unsigned bits) { return (word & mask) | bits; }
+DEVICE float rough_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+DEVICE float rough_exp2(float power) { return __builtin_amdgcn_exp2f(power); }
 DEVICE float half_to_float(unsigned short bits) { return bits_as<_Float16>(bits); }
 DEVICE unsigned short float_to_half(float value) { return bits_as<unsigned short>(_Float16(value)); }
 #endif

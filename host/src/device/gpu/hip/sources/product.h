@@ -112,6 +112,48 @@ template <class Sum, class Result, int THREADS, int SLICES, int HEIGHT, int COLU
     }
 };
 
+// Adds the products of the steps from `k`. Each is fetched while the one before is multiplied.
+template <int TILE_K, class Loader, class Stage, class Accumulators, class Arguments>
+DEVICE void add_steps(const Arguments& a, int k, int k_end, Loader& loader, Stage (&stages)[2], Accumulators& sums) {
+    loader.fetch(a, k, k_end);
+#pragma unroll 1
+    for (int stage = 0; k < k_end; stage ^= 1) {
+        loader.deliver(stages[stage]);
+        k += TILE_K;
+        if (!BARRIER_AWAITS_LOADS) loader.fetch(a, k, k_end);
+        __syncthreads();
+        if (BARRIER_AWAITS_LOADS) loader.fetch(a, k, k_end);
+        sums.add_products(stages[stage]);
+    }
+}
+
+// The same, for steps too short to hide a load. The next step goes to LDS before this one is
+// multiplied, and Loader::AHEAD more are on their way across the barrier.
+template <int TILE_K, class Loader, class Stage, class Accumulators, class Arguments>
+DEVICE void add_steps_ahead(const Arguments& a, int k, int k_end, const Loader& started, Stage (&stages)[2],
+                            Accumulators& sums) {
+    constexpr int AHEAD = Loader::AHEAD;
+    Loader loaders[AHEAD];
+#pragma unroll
+    for (int i = 0; i < AHEAD; i++) {
+        loaders[i] = started;
+        loaders[i].fetch(a, k + i * TILE_K, k_end);
+    }
+    loaders[0].deliver(stages[0]);
+    loaders[0].fetch(a, k + AHEAD * TILE_K, k_end);
+    __syncthreads();
+#pragma unroll 1
+    for (int stage = 0; k < k_end;) {
+#pragma unroll
+        for (int i = 1; i <= AHEAD && k < k_end; i++, k += TILE_K, stage ^= 1) {
+            loaders[i % AHEAD].deliver(stages[stage ^ 1]);
+            loaders[i % AHEAD].fetch(a, k + (AHEAD + 1) * TILE_K, k_end);
+            sums.add_products(stages[stage]);
+            __syncthreads();
+        }
+    }
+}
+
 // The whole work of a block. A Loader brings each step's operands to a Stage, from which the
 // Accumulators add their products. Each pass of the epilogue fills an OutputBuffer, which is a RowBuffer.
 template <int TILE_M, int TILE_N, int TILE_K, class Loader, class Stage, class Accumulators, class OutputBuffer,
@@ -121,28 +163,21 @@ DEVICE void make_tile(const Arguments& a) {
         Stage stages[2];
         OutputBuffer output;
     } shared;
-    int number = blockIdx.x, down, across, k = blockIdx.y * a.k_per_split;
+    int number = blockIdx.x, down, across;
     a.order.take_from(number, down, across);
     const TileOrigin tile = {a.batch.locate(number), down * TILE_M, across * TILE_N};
+    const int k = blockIdx.y * a.k_per_split;
     const int k_end = a.left_shape.is_idle(tile.product.of[2]) ? 0 : smaller(k + a.k_per_split, a.k);
 
     Loader loader;
     Accumulators sums = {};
     loader.start(a, tile);
-    loader.fetch(a, k, k_end);
-#pragma unroll 1
-    for (int stage = 0; k < k_end; stage ^= 1) {
-        loader.deliver(shared.stages[stage]);
-        k += TILE_K;
-        if (!BARRIER_AWAITS_LOADS) loader.fetch(a, k, k_end);
-        __syncthreads();
-        if (BARRIER_AWAITS_LOADS) loader.fetch(a, k, k_end);
-        sums.add_products(shared.stages[stage]);
-    }
+    if constexpr (Loader::AHEAD > 0) add_steps_ahead<TILE_K>(a, k, k_end, loader, shared.stages, sums);
+    else add_steps<TILE_K>(a, k, k_end, loader, shared.stages, sums);
 
 #pragma unroll 1
     for (int pass = 0; pass < TILE_M / OutputBuffer::ROWS; pass++) {
-        __syncthreads();
+        if (pass > 0 || Loader::AHEAD == 0) __syncthreads();
         sums.write_rows(shared.output, pass);
         __syncthreads();
         shared.output.store(a, tile, tile.first_row + pass * OutputBuffer::ROWS);

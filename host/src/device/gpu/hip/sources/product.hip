@@ -30,6 +30,7 @@ struct Stage {
 
 // A thread's part in bringing operands from memory to a Stage.
 struct Loader {
+    static constexpr int AHEAD = 0;
     int phase, right_start, columns_left;
     LeftShape::Row rows[LeftMap::TURNS];
     Quad<Left> left_quads[LeftMap::TURNS];

@@ -10,8 +10,21 @@
 //     UNIT_CHUNKS                The K of one `multiply`.
 //     LeftFragment and           A lane's share of that K, from 16 lines.
 //     RightFragment
+//     SUMS_ARE_LEFT              Defined if a lane holds the very sums that it would read as a left fragment.
+//                                `as_left` then rounds them into one, which spares the trip through LDS.
+//     READS_TURNED               Defined if a right fragment can `read_turned`, from lines that run across K.
 
 using Chunk = Quad<u32>;
+
+// Pushes `words` into a chunk from its far end, which fills it in order with no indexing.
+template <class Words> DEVICE void push(Chunk& chunk, Words words) {
+    constexpr int COUNT = sizeof(Words) / 4;
+    struct Split { u32 at[COUNT]; };
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        chunk.at[i] = i + COUNT < 4 ? chunk.at[(i + COUNT) % 4] : bits_as<Split>(words).at[i % COUNT];
+    }
+}
 
 // Each line's chunks are swizzled, so that the same chunk of eight lines lies in all the banks.
 template <int COUNT, int CHUNKS> struct LdsTile {
@@ -45,12 +58,16 @@ DEVICE int lane_column() { return lane_in_wave() % 4 * 2; }
 DEVICE int column_step(int j) { return j % 2 + j / 2 * 8; }
 
 // Each eight lanes name the lines of one block of 8 x 4 words, and every lane gets a word of each.
-DEVICE Chunk load_blocks(const u32* line) {
+template <bool TURNED> DEVICE Chunk load_blocks(const u32* line) {
     Chunk words;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
-                 : "r"(u32(__cvta_generic_to_shared(line)))
-                 : "memory");
+#define LOAD(manner)                                                                         \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" manner ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+                 : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3]) \
+                 : "r"(u32(__cvta_generic_to_shared(line)))                                   \
+                 : "memory")
+    if constexpr (TURNED) LOAD(".trans");
+    else LOAD("");
+#undef LOAD
     return words;
 }
 
@@ -59,7 +76,7 @@ struct LeftFragment {
     static DEVICE int line() { return lane_in_wave() % 16; }
     static DEVICE int chunk() { return lane_in_wave() / 16; }
     template <class From> DEVICE void read(From& from, int offset, int lines, int chunks) {
-        words = load_blocks(from.chunk(offset, lines, chunks));
+        words = load_blocks<false>(from.chunk(offset, lines, chunks));
     }
 };
 
@@ -67,7 +84,25 @@ struct LeftFragment {
 struct RightFragment : LeftFragment {
     static DEVICE int line() { return lane_in_wave() % 8 + lane_in_wave() / 16 * 8; }
     static DEVICE int chunk() { return lane_in_wave() / 8 % 2; }
+
+#define READS_TURNED
+    // The `offset` is that of a left fragment.
+    template <class From> DEVICE void read_turned(From& from, int offset, int lines, int chunks) {
+        words = load_blocks<true>(from.chunk(offset, lines, chunks));
+    }
 };
+
+#define SUMS_ARE_LEFT
+template <class Element> DEVICE LeftFragment as_left(const f32 (&sums)[2][4]) {
+    LeftFragment left;
+#pragma unroll
+    for (int word = 0; word < 4; word++) {
+        const f32 low = sums[word % 2][word / 2 * 2], high = sums[word % 2][word / 2 * 2 + 1];
+        if constexpr (is_same<Element, f16>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(left.words.at[word]) : "f"(high), "f"(low));
+        else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(left.words.at[word]) : "f"(high), "f"(low));
+    }
+    return left;
+}
 
 template <class Left, class Right, class Sum>
 DEVICE void multiply(const LeftFragment& left, const RightFragment& right, Sum (&sums)[2][4]) {
@@ -122,6 +157,16 @@ struct LeftFragment {
     }
 };
 using RightFragment = LeftFragment;
+
+#ifdef UNIT_WMMA_RDNA4
+#define SUMS_ARE_LEFT
+template <class Element> DEVICE LeftFragment as_left(const f32 (&sums)[1][8]) {
+    struct { Element at[8]; } rounded;
+#pragma unroll
+    for (int j = 0; j < 8; j++) rounded.at[j] = narrow<Element>(sums[0][j]);
+    return bits_as<LeftFragment>(rounded);
+}
+#endif
 
 template <class Left, class Right, class Sum>
 DEVICE void multiply(const LeftFragment& left, const RightFragment& right, Sum (&sums)[1][8]) {

@@ -82,6 +82,7 @@ mod tests {
             epilogue: None,
             inputs,
             outputs,
+            half: None,
             lean: false,
             store: None,
             interrupt: &Default::default(),

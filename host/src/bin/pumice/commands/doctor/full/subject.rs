@@ -33,7 +33,10 @@ impl Subject {
         toolchain.progress = None;
         let options = Options::new().device(choice).device_id(device.ordinal());
         let options = options.cpu_fallback(false).toolchain(toolchain.clone());
-        let (plain, graphs) = (Runtime::new(&options)?, Runtime::new(&options.hip_graph(true))?);
+        let (plain, graphs) = (
+            Runtime::new(&options.clone().hip_graph(false))?,
+            Runtime::new(&options.hip_graph(true))?,
+        );
         Ok(Self { device, toolchain, plain, graphs })
     }
 }

@@ -9,7 +9,7 @@ use pumice_core::primitive::AxisWindow;
 use self::transforms::{INPUTS, OUTPUTS, POINTS, PlaneTiles, VECTORS};
 use super::common::{PointGemm, balanced, widening_cycles};
 use crate::device::cpu::{
-    blocks::{Blocks, odd_lines, pieces},
+    blocks::{Blocks, odd_lines, pieces, shifted},
     conv::problem::{ConvTask, Problem},
     elementwise::BoundEpilogue,
     gemm::{AMatrix, FloatPanel, Lookahead, MR, Upcoming, tile_cycles},
@@ -35,7 +35,8 @@ const TILE_CYCLES: usize = 130;
 fn tile_blocks(problem: &Problem) -> (usize, Blocks) {
     let [down, across] = problem.windows.map(|window| window.output.div_ceil(OUTPUTS));
     let tiles = problem.input.batch * down * across;
-    let most = (INPUT_ELEMENTS / POINTS / problem.input.channels).clamp(FEWEST_TILES, MOST_TILES);
+    let most =
+        (INPUT_ELEMENTS / POINTS / problem.group_input().channels).clamp(FEWEST_TILES, MOST_TILES);
     (tiles, Blocks::at_most(tiles, most, 1))
 }
 
@@ -45,7 +46,7 @@ pub fn cycles(problem: &Problem) -> Option<f64> {
         |window: &AxisWindow| (window.kernel, window.stride, window.dilation) == (3, 1, 1);
     problem.windows.iter().all(is_plain).then(|| {
         let (lanes, (tiles, blocks)) = (problem.machine.unit.lanes(), tile_blocks(problem));
-        let (inputs, vectors) = (problem.input.channels, problem.weights.n.div_ceil(lanes));
+        let (inputs, vectors) = (problem.group_input().channels, problem.weights.n.div_ceil(lanes));
         let transform = FILTER_CYCLES + widening_cycles(problem, 9);
         let per_filter = tiles.max(MR) * POINTS / 2 + blocks.count() * transform;
         let per_tile = (inputs.div_ceil(lanes) + vectors) * TILE_CYCLES;
@@ -55,9 +56,10 @@ pub fn cycles(problem: &Problem) -> Option<f64> {
 
 pub fn plan(problem: Problem, epilogue: BoundEpilogue) -> Box<Job> {
     let (count, tiles) = tile_blocks(&problem);
-    let Problem { ref machine, ref weights, input, windows } = problem;
+    let (Problem { machine, weights, .. }, input, windows) =
+        (&problem, problem.group_input(), problem.windows);
     let (lanes, width) = (machine.unit.lanes(), VECTORS * machine.unit.lanes());
-    let workers = machine.workers_to_multiply(&[count, POINTS, input.channels, weights.n]);
+    let workers = machine.workers_to_multiply(&[count, POINTS, problem.input.channels, weights.n]);
     let prefers_tiles = weights.n * FILTER_CYCLES < count * TILE_CYCLES;
     let [tiles, columns] = balanced(&problem, tiles, workers, prefers_tiles);
     let channels = Blocks::at_most(input.channels, CHUNK, lanes);
@@ -73,7 +75,8 @@ pub fn plan(problem: Problem, epilogue: BoundEpilogue) -> Box<Job> {
         input.channels,
     ];
     let bytes = scratch.iter().sum::<usize>() * size_of::<f32>();
-    let tasks = Tasks { count: tiles.count() * columns.count(), workers, scratch_bytes: bytes };
+    let count = tiles.count() * weights.groups * columns.count();
+    let tasks = Tasks { count, workers, scratch_bytes: bytes };
     let layout =
         PlaneTiles { input, windows, channels, chunk, input_stride, sum_stride, filter_stride };
     let plane =
@@ -84,7 +87,7 @@ pub fn plan(problem: Problem, epilogue: BoundEpilogue) -> Box<Job> {
 
 struct PlaneWinograd {
     layout: PlaneTiles,
-    /// There is a task for each pair of these.
+    /// There is a task for each pair of these, in each group.
     tiles: Blocks,
     columns: Blocks,
     /// The elements of transformed inputs, sums, transformed filters, a widened panel, and a pixel
@@ -100,7 +103,7 @@ impl PlaneWinograd {
         let Problem { weights, input, windows, .. } = task.problem;
         let [down, across] = windows.map(|window| window.output.div_ceil(OUTPUTS));
         let [image, top, left] = self.layout.corner(tiles.end + across);
-        if !self.is_streamed || image >= input.batch || down < 2 {
+        if !self.is_streamed || weights.groups > 1 || image >= input.batch || down < 2 {
             return [Upcoming::NONE; 3];
         }
         let (ahead, count) = (left * OUTPUTS, tiles.len() * OUTPUTS * OUTPUTS);
@@ -120,20 +123,21 @@ impl PlaneWinograd {
     fn run(&self, task: &ConvTask) {
         let (layout, unit, weights) =
             (&self.layout, task.problem.machine.unit, &task.problem.weights);
-        let tiles = self.tiles.get(task.index / self.columns.count());
+        let block = task.index / self.columns.count();
+        let (tiles, group) = (self.tiles.get(block / weights.groups), block % weights.groups);
         let columns = self.columns.get(task.index % self.columns.count());
         let [inputs, sums, filters, widened, padding] = task.scratch.parts(self.scratch);
         padding.fill(0.0);
         let (padding, all_sums) = (padding.read_only(), sums.read_only());
         vectorized!(unit, |simd| {
-            layout.transform_inputs(simd, task, padding, tiles.clone(), inputs);
+            layout.transform_inputs(simd, (task, group), padding, tiles.clone(), inputs);
         });
         let width = VECTORS * unit.lanes();
         let products = columns.len().div_ceil(width) * layout.channels.count() * POINTS;
         let mut images = Lookahead::new(self.upcoming(task, tiles.clone()), products);
         let firsts = columns.clone().step_by(weights.gemm.nr);
         for first in task.interrupt.each(firsts, tiles.len() * TILE_CYCLES) {
-            let panel = weights.float_panel(0, first, widened);
+            let panel = weights.float_panel(group, first, widened);
             for part in pieces(panel.columns.clone(), width) {
                 let panel = panel.part(part);
                 self.multiply(task, &panel, [inputs, filters, sums], tiles.len(), &mut images);
@@ -148,7 +152,11 @@ impl PlaneWinograd {
             let count = (layout.windows[1].output - x).div_ceil(OUTPUTS).min(tiles.end - tile);
             for y in top..layout.windows[0].output.min(top + OUTPUTS) {
                 let pixels = layout.pixels([image, y, x], count * OUTPUTS);
-                task.finishing.complete(pixels, columns.clone(), task.interrupt);
+                task.finishing.complete(
+                    pixels,
+                    shifted(&columns, group * weights.n),
+                    task.interrupt,
+                );
             }
             tile += count;
         }

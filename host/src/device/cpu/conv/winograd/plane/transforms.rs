@@ -7,7 +7,7 @@ use std::ops::Range;
 use pumice_core::primitive::AxisWindow;
 
 use crate::device::cpu::{
-    blocks::Blocks,
+    blocks::{Blocks, shifted},
     conv::{
         exact,
         problem::ConvTask,
@@ -28,6 +28,7 @@ pub const VECTORS: usize = 2;
 
 /// Where tiles are, in the images and in a task's scratch.
 pub struct PlaneTiles {
+    /// With the channels of one group.
     pub input: Image,
     pub windows: [AxisWindow; 2],
     /// The input channels, in chunks that are multiplied together, and the room for one.
@@ -60,12 +61,12 @@ impl PlaneTiles {
     pub fn transform_inputs<S: Simd>(
         &self,
         simd: S,
-        task: &ConvTask,
+        (task, group): (&ConvTask, usize),
         padding: Span,
         tiles: Range<usize>,
         transformed: SpanMut,
     ) {
-        let (input, interrupt) = (task.elements, task.interrupt);
+        let (input, interrupt) = (task.elements.skip(group * self.input.channels), task.interrupt);
         let ([down, across], count) = (self.windows, self.input.channels);
         for (slot, tile) in interrupt.each(tiles, POINTS * count).enumerate() {
             let [image, top, left] = self.corner(tile);
@@ -144,7 +145,8 @@ impl PlaneTiles {
         tiles: Range<usize>,
         panel: &FloatPanel,
     ) {
-        let (finishing, columns) = (&task.finishing, panel.columns.clone());
+        let (finishing, columns) =
+            (&task.finishing, shifted(&panel.columns, panel.group * task.problem.weights.n));
         let (width, bias) = (panel.weights.columns(), panel.bias);
         let vectors = width / S::LANES;
         for (slot, tile) in tiles.enumerate() {
