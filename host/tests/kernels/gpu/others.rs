@@ -287,7 +287,8 @@ pub fn recurrent_layers() -> Vec<Trial> {
             floats(&[layer.kind.states(), batch, hidden]),
             integers(&[batch], lengths),
         ];
-        inputs.extend((batch > 1).then(|| floats(&[3 * hidden])));
+        let has_vector = layer.resets_product || layer.kind == Lstm && batch > 1;
+        inputs.extend(has_vector.then(|| floats(&[3 * hidden])));
         let name = format!("{:?} of {hidden} over {lengths:?}", layer.kind);
         Trial::new(name, Primitive::Recurrent(layer), &inputs).weights()
     };
