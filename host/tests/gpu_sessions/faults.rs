@@ -121,7 +121,8 @@ fn a_step_that_may_not_fall_back_leaves_no_memory_held() {
 #[ignore = "needs .ci/setup-rocm"]
 fn a_lost_device_fails_every_later_run_and_never_moves_to_the_cpu() {
     isolated(&installed("stand-in"), &[], || {
-        let (session, x) = (Session::new(spread(), &Options::new()).unwrap(), rows(2, 0));
+        let (session, x) =
+            (Runtime::new(&Options::new()).unwrap().prepare(spread()).unwrap(), rows(2, 0));
         run(&session, &x).unwrap();
         inject("hipStreamQuery:1:700");
         for _ in 0..3 {

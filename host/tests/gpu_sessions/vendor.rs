@@ -176,8 +176,8 @@ fn miopen_is_not_captured_by_a_hip_that_would_replay_it_wrongly() {
         let case = Case::network();
         let session = case.session(&rocm(&[PREFER, ("enable_hip_graph", "1")]))?;
         let four_runs = || (0..4).try_for_each(|_| case.check(&session));
-        assert_eq!(calls([CONVOLVE, MULTIPLY, "hipGraphLaunch"], four_runs), [1, 2, 3]);
-        assert_one_note(&session, &["MIOpen", "before HIP 7.1"]);
+        assert_eq!(calls([CONVOLVE, MULTIPLY, "hipGraphLaunch"], four_runs), [4, 4, 0]);
+        assert_eq!(session.runtime().notes(), [""; 0]);
         Ok(())
     });
 }

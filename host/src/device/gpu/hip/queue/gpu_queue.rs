@@ -42,6 +42,8 @@ pub struct GpuQueue {
     wants_graphs: bool,
     /// The kernels that have been launched since the last segment began.
     launches: usize,
+    /// Whether a library has been called since then in a way that no graph can replay.
+    resists_capture: bool,
     /// From the least recently used.
     recordings: Vec<(u64, Recording)>,
 }
@@ -63,6 +65,7 @@ impl GpuQueue {
             recorder: None,
             wants_graphs: records,
             launches: 0,
+            resists_capture: false,
             recordings: Vec::with_capacity(if records { MAX_RECORDINGS } else { 0 }),
         })
     }
@@ -78,11 +81,15 @@ impl GpuQueue {
         if !self.streams.compute_is_capturing()? {
             return Ok(None);
         }
-        let driver = self.streams.device().driver();
-        if matches!(call, LibraryCall::Convolve { .. }) && !driver.captures_partial_blocks() {
+        if !self.can_replay(call) {
             return Ok(Some("before HIP 7.1, a graph can replay its calls wrongly"));
         }
         Ok((!self.handles.are_ready_for(call)).then_some("its first call cannot be captured"))
+    }
+
+    fn can_replay(&self, call: &LibraryCall) -> bool {
+        !matches!(call, LibraryCall::Convolve { .. })
+            || self.streams.device().driver().captures_partial_blocks()
     }
 
     /// Enqueues a library's work.
@@ -91,6 +98,7 @@ impl GpuQueue {
     ///
     /// `memory` must hold what the call reaches until the queue has been waited for.
     pub unsafe fn call(&mut self, call: &LibraryCall, memory: Operands) -> Result<()> {
+        self.resists_capture |= !self.can_replay(call);
         // SAFETY: the caller's promise.
         unsafe { self.handles.enqueue(self.streams.compute(), call, memory) }
     }
@@ -154,9 +162,9 @@ impl Queue for GpuQueue {
             if self.recordings.len() == MAX_RECORDINGS {
                 self.forget_least_recent(interrupt)?;
             }
-            self.launches = 0;
+            (self.launches, self.resists_capture) = (0, false);
             enqueue(self)?;
-            let fits = self.launches <= MAX_GRAPH_LAUNCHES;
+            let fits = self.launches <= MAX_GRAPH_LAUNCHES && !self.resists_capture;
             self.recordings
                 .push((key, if fits { Recording::SeenOnce } else { Recording::Refused }));
             return Ok(());
