@@ -16,7 +16,7 @@ CHART = PAGE.with_suffix(".svg")
 # The sections that are drawn, and what their ratios are of.
 TITLES = {
     "CPU": "CPU time, over the faster of ONNX Runtime and OpenVINO",
-    "GPU": "GPU time, over PyTorch's graph replay",
+    "GPU": "GPU time in f16, over PyTorch's graph replay",
     "Memory and size": "Peak memory, over ONNX Runtime's",
 }
 
