@@ -2,7 +2,7 @@
 
 use std::{any::Any, ffi::c_void, ptr};
 
-use pumice::{DType, Result, Runtime, Shape, gpu::driver::Platform};
+use pumice::{DType, Result, Runtime, Shape};
 use pumice_core::{bail, ensure, error, tensor::MAX_RANK};
 
 use crate::boundary::{Memory, array, dispose, shape};
@@ -60,6 +60,7 @@ const READ_ONLY: u64 = 1;
 const CPU: i32 = 1;
 const CUDA: i32 = 2;
 const CUDA_HOST: i32 = 3;
+const VULKAN: i32 = 7;
 const ROCM: i32 = 10;
 const ROCM_HOST: i32 = 11;
 
@@ -198,7 +199,7 @@ unsafe extern "C" fn delete<M: Managed>(tensor: *mut M) {
 unsafe fn import(source: &DLTensor) -> Result<Described> {
     let memory = match source.device.device_type {
         CPU | CUDA_HOST | ROCM_HOST => Memory::Host,
-        CUDA | ROCM => Memory::Device,
+        CUDA | ROCM | VULKAN => Memory::Device,
         other => bail!(Unsupported, "DLPack's device type {other} is not supported"),
     };
     let known = types().find(|&(_, code)| code == source.dtype);
@@ -222,16 +223,16 @@ unsafe fn import(source: &DLTensor) -> Result<Described> {
 
 /// DLPack's type and number of the device that has `memory`.
 pub fn device(memory: Memory, runtime: Option<&Runtime>) -> Result<(i32, i32)> {
-    match (memory, runtime.and_then(Runtime::driver_device)) {
-        (Memory::Host, _) => Ok((CPU, 0)),
-        (Memory::Device, Some(gpu)) => {
-            let device_type = if gpu.driver().platform() == Platform::Rocm { ROCM } else { CUDA };
-            Ok((device_type, gpu.ordinal() as i32))
-        }
-        (Memory::Device, None) => {
-            bail!(BadInput, "{} has no GPU memory", runtime.map_or("the host", Runtime::device))
-        }
-    }
+    let name = runtime.map_or("the host", Runtime::device);
+    let (kind, index) = name.split_once(':').unwrap_or_default();
+    let device_type = match (memory, kind) {
+        (Memory::Host, _) => return Ok((CPU, 0)),
+        (_, "rocm") => ROCM,
+        (_, "cuda") => CUDA,
+        (_, "vulkan") => VULKAN,
+        _ => bail!(BadInput, "{name} has no GPU memory"),
+    };
+    Ok((device_type, index.parse().unwrap_or_default()))
 }
 
 fn export(

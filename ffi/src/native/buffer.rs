@@ -24,7 +24,7 @@ impl pumice_buffer {
         allocate: impl FnOnce(&Runtime) -> Result<DeviceBuffer>,
     ) -> Result<Self> {
         let runtime = &required(runtime, "`runtime`")?.runtime;
-        let memory = runtime.driver_device().map_or(Memory::Host, |_| Memory::Device);
+        let memory = if runtime.has_gpu() { Memory::Device } else { Memory::Host };
         Ok(Self { buffer: allocate(runtime)?, memory })
     }
 }

@@ -49,15 +49,18 @@ pub enum DeviceChoice {
     Rocm,
     /// An NVIDIA GPU, or an error.
     Cuda,
+    /// A GPU that Vulkan drives, or a software driver; or an error.
+    Vulkan,
 }
 
 impl DeviceChoice {
-    const NAMES: [(&str, Self); 5] = [
+    const NAMES: [(&str, Self); 6] = [
         ("auto", Self::Auto),
         ("cpu", Self::Cpu),
         ("portable", Self::Portable),
         ("rocm", Self::Rocm),
         ("cuda", Self::Cuda),
+        ("vulkan", Self::Vulkan),
     ];
 }
 
@@ -95,7 +98,7 @@ pub fn shapes(text: &str) -> Result<Vec<(String, Shape)>> {
 pub fn device(text: &str, set_index: impl FnOnce(usize)) -> Result<DeviceChoice> {
     let Some((kind, index)) = text.split_once(':') else { return text.parse() };
     let kind = kind.parse()?;
-    let is_gpu = matches!(kind, DeviceChoice::Rocm | DeviceChoice::Cuda);
+    let is_gpu = matches!(kind, DeviceChoice::Rocm | DeviceChoice::Cuda | DeviceChoice::Vulkan);
     ensure!(is_gpu, BadOption, "`{kind}` takes no index");
     number(index).map(set_index).map(|()| kind)
 }

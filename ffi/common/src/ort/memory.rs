@@ -74,7 +74,7 @@ impl MemoryInfo {
     /// Refuses a GPU's memory if `runtime` has none.
     pub fn check_exists(&self, runtime: &Runtime) -> Result<()> {
         self.memory()?;
-        let exists = self.location == Location::Host || runtime.driver_device().is_some();
+        let exists = self.location == Location::Host || runtime.has_gpu();
         ensure!(exists, BadInput, "a session on {} has no GPU memory", runtime.device());
         Ok(())
     }

@@ -11,10 +11,10 @@ use std::{
     },
 };
 
-use pumice::{DeviceChoice, Options, Result, Runtime, gpu::driver::Platform};
+use pumice::{DeviceChoice, Options, Result};
 use pumice_core::{ensure, error};
 
-use super::{Provider, ProviderDevice, Settings};
+use super::{Provider, ProviderDevice, Settings, providers::amd_device};
 use crate::boundary::c_string;
 
 /// Gives options, as `KEY=VALUE;KEY=VALUE`, to programs that cannot be changed.
@@ -39,6 +39,8 @@ const ERRORS_ONLY: i32 = 3;
 pub struct SessionOptions {
     /// In order of preference.
     pub(super) providers: Vec<(Provider, Settings)>,
+    /// What was found to drive the GPU, when the last of AMD's providers was appended.
+    amd_device: Option<DeviceChoice>,
     /// The sizes that the caller fixed for named axes.
     pub(super) axis_sizes: Vec<(String, usize)>,
     pub configuration: BTreeMap<String, String>,
@@ -68,7 +70,7 @@ impl SessionOptions {
         if provider != Provider::Cpu {
             let index = settings.iter().rfind(|(key, _)| key == "device_id");
             let index = index.and_then(|(_, index)| index.trim().parse().ok());
-            Runtime::check_gpu(Platform::Rocm, index.unwrap_or(0))?;
+            self.amd_device = Some(amd_device(index.unwrap_or(0))?);
         }
         self.providers.push((provider, settings));
         Ok(())
@@ -163,7 +165,9 @@ impl SessionOptions {
                 // Alone it is no choice: programs that know of no GPU name it all the same.
                 Provider::Cpu if !self.names_gpu() => options,
                 Provider::Cpu => options.device(DeviceChoice::Cpu),
-                Provider::MiGraphX | Provider::Rocm => options.device(DeviceChoice::Rocm),
+                Provider::MiGraphX | Provider::Rocm => {
+                    options.device(self.amd_device.unwrap_or(DeviceChoice::Rocm))
+                }
             };
         }
         for (key, value) in &self.configuration {

@@ -3,7 +3,10 @@
 use std::{ffi::CStr, fs};
 
 use once_cell::race::OnceBox;
-use pumice::{Result, Runtime, gpu::driver::Platform};
+use pumice::{
+    DeviceChoice, Error, Result, Runtime,
+    gpu::{Adapter, driver::Platform},
+};
 use pumice_core::bail;
 
 /// A provider's options, as keys and values.
@@ -96,6 +99,20 @@ impl ProviderDevice {
 }
 
 fn gpu_name(index: usize) -> Option<String> {
-    let name = Runtime::working_gpu(Platform::Rocm, index);
+    let name =
+        Runtime::working_gpu(Platform::Rocm, index).or_else(|why| through_vulkan(index, why));
     name.inspect_err(|why| log::info!("rocm:{index} is not listed: {why}")).ok()
+}
+
+/// The device that serves AMD's providers: HIP's, or else Vulkan's.
+pub(super) fn amd_device(index: usize) -> Result<DeviceChoice> {
+    let Err(why) = Runtime::check_gpu(Platform::Rocm, index) else { return Ok(DeviceChoice::Rocm) };
+    let name = through_vulkan(index, why.clone())?;
+    log::warn!("Vulkan drives {name} for the ROCm and MIGraphX providers, because {why}");
+    Ok(DeviceChoice::Vulkan)
+}
+
+/// The name of one of AMD's GPUs that Vulkan drives, or else the reason that HIP `failed` for.
+fn through_vulkan(index: usize, failed: Error) -> Result<String> {
+    Adapter::usable(index).ok().filter(|it| it.is_amd).map(|it| it.name).ok_or(failed)
 }

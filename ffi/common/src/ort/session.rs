@@ -102,10 +102,10 @@ impl Session {
 
         let named = options.providers.iter().map(|(provider, _)| *provider);
         let mut providers: Vec<_> = named.filter(|&provider| provider != Provider::Cpu).collect();
-        match runtime.driver_device() {
-            None => providers.clear(),
-            Some(_) if providers.is_empty() => providers.push(Provider::Rocm),
-            Some(_) => providers.dedup(),
+        match runtime.has_gpu() {
+            false => providers.clear(),
+            true if providers.is_empty() => providers.push(Provider::Rocm),
+            true => providers.dedup(),
         }
         providers.push(Provider::Cpu);
         let origin = (arguments.len() > input_count).then(|| Origin::of(source)).transpose()?;

@@ -6,6 +6,7 @@ use pumice_core::{
     Error, Result,
     compiled::Store,
     device::{Device, Queue, Step},
+    memory::Address,
     tensor::DType,
 };
 
@@ -16,6 +17,7 @@ use super::{
     kernels::{GpuKernel, KernelBuilder},
     launch::{Function, Recipe},
     notes::Notes,
+    queue::SharedMemory,
     results::Machine,
 };
 
@@ -79,6 +81,21 @@ pub trait Tunable: Backend {
 
     /// A queue that is like those of runs, but never on the application's stream.
     fn open_timed_queue(&self) -> Result<Box<dyn TimedQueue>>;
+}
+
+/// A GPU that is there, and whose memory the application can use.
+pub trait Accelerator: Tunable {
+    /// Memory that the host can reach too, holding anything.
+    fn allocate_shared(&self, bytes: usize) -> Result<SharedMemory>;
+
+    /// Fails with `BadInput` unless its kernels can reach `place`.
+    fn check_owns(&self, place: Address) -> Result<()>;
+
+    /// Whether it reaches shared memory as quickly as its own.
+    fn is_integrated(&self) -> bool;
+
+    /// Whether work that missed its deadline is still running.
+    fn is_stalled(&self) -> bool;
 }
 
 /// A queue that can read the GPU's clock.

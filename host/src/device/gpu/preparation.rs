@@ -153,8 +153,7 @@ impl<'a> GpuPreparation<'a> {
     /// The matrix unit, if it has a use in `step` and passes its test.
     fn matrix_unit_for(&mut self, step: &Step) -> Result<Option<MatrixUnit>> {
         let Some(types) = kernels::multiplied_types(step) else { return Ok(None) };
-        let target = &self.builder.hardware.target;
-        let unit = MatrixUnit::of(target);
+        let (target, unit) = (&self.builder.hardware.name, self.builder.hardware.matrix_unit);
         // RDNA 3's unit takes every pair of types that any does.
         if unit.is_none() && self.settings.matrix_unit && MatrixUnit::WmmaRdna3.multiplies(types) {
             self.note(format!("Pumice knows no matrix unit of {target}, so plain kernels serve"));
@@ -216,7 +215,7 @@ impl<'a> GpuPreparation<'a> {
         let Some(operator) = operator.filter(|_| !step.lean) else { return Vec::new() };
         let (input, output) = (step.inputs[0], step.outputs[0]);
         let store = self.builder.store.filter(|store| store.serves(Kind::Choices));
-        let key = Key::new(Kind::Choices, &self.builder.hardware.target).text(&operator);
+        let key = Key::new(Kind::Choices, &self.builder.hardware.name).text(&operator);
         let key = key.text(choices::sizes(input)).text(choices::sizes(output));
         let mut entries = Vec::new();
         match store.and_then(|store| store.find(&key)).map(|found| Entry::from_artefact(&found)) {

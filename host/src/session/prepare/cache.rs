@@ -182,7 +182,8 @@ impl KernelCache {
     }
 
     fn entry(&self, key: &Key) -> Option<PathBuf> {
-        let target = key.target.parse().ok().filter(|_| Self::holds(key.kind))?;
-        Some(self.folder.entry(&format!("{key} {}", compiler_identity(&target))))
+        // The key of a pipeline names Vulkan's driver itself.
+        let compiler = || key.target.parse().map(|it| compiler_identity(&it)).unwrap_or_default();
+        Self::holds(key.kind).then(|| self.folder.entry(&format!("{key} {}", compiler())))
     }
 }

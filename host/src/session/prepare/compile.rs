@@ -72,7 +72,10 @@ impl Model {
             };
             // An appliance that is short of memory turns to the lean kernels, and has no compiler.
             build.prepare(lowered, Kernels::Lean)?;
-            let target = &gpu.state().hardware.target;
+            let Some(target) = &gpu.state().hardware.target else {
+                served.push(Arch::Vulkan);
+                continue;
+            };
             code_objects.extend(gpu.code_objects().into_iter().map(|code| (target.clone(), code)));
             served.push(Arch::Gpu(target.clone()));
         }

@@ -122,9 +122,10 @@ impl Reuse {
 
 /// What decides a model's entry in the cache, besides the release.
 fn identity(runtime: &Runtime, options: &Options, model_digest: Option<u128>) -> String {
-    let gpu = runtime.driver_device().map(|device| {
-        let target = &device.properties().target;
-        format!("{target} {} {}", compiler_identity(target), options.uses_tuning_results())
+    let gpu = runtime.devices.gpu.as_ref().map(|gpu| {
+        let (name, target) = (&gpu.state().hardware.name, &gpu.state().hardware.target);
+        let compiler = target.as_ref().map_or_else(|| gpu.machine().runtime, compiler_identity);
+        format!("{name} {compiler} {}", options.uses_tuning_results())
     });
     let (device, isa) = (runtime.device(), options.cpu_isa.or_else(Isa::detect));
     let (kept, inputs) = (options.to_keep(), &*options.weights_as_inputs);

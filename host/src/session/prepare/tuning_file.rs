@@ -48,7 +48,7 @@ pub fn load(gpu: &dyn Backend, here: Option<Machine>, options: &Options) -> Resu
     let is_first_use = results.machines.is_empty();
     ensure!(options.tunes() || path.exists(), Io, "there are no tuning results at {shown}");
 
-    let (target, mut found) = (gpu.state().hardware.target.to_string(), Vec::new());
+    let (target, mut found) = (gpu.state().hardware.name.clone(), Vec::new());
     let (mut others, mut is_served) = (Vec::new(), false);
     for (machine, entries) in results.machines {
         // Of a GPU that is only compiled for, nothing else is known.

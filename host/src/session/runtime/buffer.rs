@@ -11,11 +11,7 @@ use pumice_core::{
     tensor::DType,
 };
 
-use crate::{
-    Runtime,
-    device::gpu::driver::{self, MemoryKind},
-    system::process::Local,
-};
+use crate::{Runtime, device::gpu::SharedMemory, system::process::Local};
 
 /// Memory on the device of a [`Runtime`], to bind to a run with
 /// [`Context::run_bound`](crate::Context::run_bound). With no GPU it is the host's.
@@ -46,7 +42,7 @@ pub struct DeviceBuffer {
 
 enum Backing {
     Arena(Allocation),
-    Shared { pinned: driver::Allocation, _charge: Charge },
+    Shared { memory: SharedMemory, _charge: Charge },
     Imported,
 }
 
@@ -65,13 +61,12 @@ impl Runtime {
     /// them, but with no staging.
     pub fn allocate_shared(&self, bytes: usize) -> Result<DeviceBuffer> {
         self.check_process()?;
-        let buffer = match self.driver_device() {
+        let buffer = match &self.devices.gpu {
             None => self.allocate(bytes)?,
-            Some(device) => {
+            Some(gpu) => {
                 let charge = self.budget().charge(rounded(bytes), Purpose::Activations)?;
-                let pinned = device.allocate(MemoryKind::Pinned, rounded(bytes))?;
-                let address = device.mapped_address(pinned.address())?;
-                self.buffer(address, bytes, Backing::Shared { pinned, _charge: charge })
+                let memory = gpu.allocate_shared(rounded(bytes))?;
+                self.buffer(memory.on_device, bytes, Backing::Shared { memory, _charge: charge })
             }
         };
         // SAFETY: the memory is new, and the host can reach it.
@@ -87,18 +82,14 @@ impl Runtime {
     /// The range must stay allocated while the result lives and until the runs that it was bound to
     /// are done. Other work that uses it must be ordered before or after those runs.
     pub unsafe fn import(&self, address: usize, bytes: usize) -> Result<DeviceBuffer> {
-        let Some(device) = self.driver_device() else {
+        let Some(gpu) = &self.devices.gpu else {
             bail!(BadInput, "GPU memory cannot be used, because the device is {}", self.device())
         };
         let end = address.checked_add(bytes);
         let end =
             end.ok_or_else(|| error!(BadInput, "{bytes} bytes do not fit at {address:#x}"))?;
         for place in [address, end.wrapping_sub(1)].into_iter().filter(|_| bytes > 0) {
-            match device.owner_of(Address(place))? {
-                Some(owner) if owner == device.ordinal() => {}
-                Some(owner) => bail!(BadInput, "{place:#x} is memory of GPU {owner}, not {device}"),
-                None => bail!(BadInput, "{place:#x} is not memory of {device}"),
-            }
+            gpu.check_owns(Address(place))?;
         }
         Ok(self.buffer(Address(address), bytes, Backing::Imported))
     }
@@ -172,22 +163,21 @@ impl DeviceBuffer {
     }
 
     fn whole(&self) -> Buffer<'_> {
-        let on_host = self.runtime.driver_device().is_none();
+        let on_host = !self.runtime.has_gpu();
         // SAFETY: the range lives as long as `self`, and is written only through `&mut self`.
         unsafe { Buffer::from_raw(self.address, self.length, on_host) }
     }
 
     fn bound(&self) -> Bound<'_> {
         let bound = Bound::on(self.runtime.device(), self.whole());
-        let is_discrete = |device: driver::Device| !device.properties().integrated;
         let is_across_a_bus = matches!(*self.backing, Backing::Shared { .. })
-            && self.runtime.driver_device().is_some_and(is_discrete);
+            && self.runtime.devices.gpu.as_ref().is_some_and(|gpu| !gpu.is_integrated());
         if is_across_a_bus { bound.distant() } else { bound }
     }
 
     fn host_start(&self) -> Option<*mut u8> {
         let address = match &*self.backing {
-            Backing::Shared { pinned, .. } => pinned.address(),
+            Backing::Shared { memory, .. } => memory.on_host,
             Backing::Arena(block) if block.buffer().is_on_host() => block.address(),
             _ => return None,
         };
@@ -197,7 +187,7 @@ impl DeviceBuffer {
     fn settled_host_start(&self) -> Result<*mut u8> {
         self.runtime.check_process()?;
         let name = self.runtime.device();
-        let is_stalled = self.runtime.driver_device().is_some_and(driver::Device::is_stalled);
+        let is_stalled = self.runtime.devices.gpu.as_ref().is_some_and(|gpu| gpu.is_stalled());
         ensure!(!is_stalled, Deadline, "{name} is still doing work that missed its deadline");
         self.host_start().ok_or_else(|| error!(BadInput, "only {name} can reach the buffer"))
     }

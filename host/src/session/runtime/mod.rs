@@ -1,11 +1,12 @@
-//! What models share. `devices` chooses and opens the devices, for this machine or for an `arch` that
-//! is only compiled for, with an `estimate` of which suits a model. A `buffer` is the application's
-//! memory on them, which `transfers` read and write.
+//! What models share. `devices` opens the devices, for this machine or for an `arch` that is only compiled
+//! for. The `choice` of a GPU draws on an `estimate` of which suits a model. A `buffer` is the
+//! application's memory on them, which `transfers` read and write.
 //!
 //! Depends on `model`, `options`, `device` and `system`.
 
 mod arch;
 mod buffer;
+mod choice;
 mod devices;
 mod estimate;
 mod transfers;
@@ -175,7 +176,12 @@ impl Runtime {
     /// Each reason, so far, for which a step was not done as the options asked, such as a vendor's
     /// library that is absent or failed. Each was also logged as a warning.
     pub fn notes(&self) -> Vec<String> {
-        self.devices.own().iter().flat_map(|own| &own.gpu).flat_map(|gpu| gpu.notes()).collect()
+        self.devices
+            .own()
+            .iter()
+            .flat_map(|own| &own.gpu)
+            .flat_map(|gpu| gpu.state().notes.all())
+            .collect()
     }
 
     /// The tuned device on the host, unless the portable one or the caller's own is there instead.
@@ -183,9 +189,14 @@ impl Runtime {
         self.devices.own().ok()?.cpu.as_deref()
     }
 
-    /// The GPU that was taken, as the driver layer knows it.
+    /// Whether a GPU was taken, whatever drives it.
+    pub fn has_gpu(&self) -> bool {
+        self.devices.gpu.is_some()
+    }
+
+    /// The GPU that was taken, if HIP or CUDA drives it.
     pub fn driver_device(&self) -> Option<driver::Device> {
-        self.devices.gpu.as_ref().map(|gpu| gpu.driver_device())
+        self.devices.driver_device
     }
 
     /// None after a fork.

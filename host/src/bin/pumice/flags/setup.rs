@@ -8,7 +8,7 @@ use pumice::{Options, Placement, Result, Runtime};
 #[derive(Args)]
 #[command(next_help_heading = "Device")]
 pub struct Setup {
-    /// auto, cpu, portable, rocm[:N] or cuda[:N]. The default, auto, takes a GPU if one works
+    /// auto, cpu, portable, rocm[:N], cuda[:N] or vulkan[:N]. The default, auto, takes a GPU if one works
     #[arg(long, value_parser = device)]
     device: Option<String>,
     /// CPU threads [default: the physical cores that the process may use]
@@ -56,7 +56,9 @@ pub fn print_placement(placement: &[Placement]) {
 
 fn device(text: &str) -> Result<String, &'static str> {
     let known = Options::new().set("device", text);
-    known.map(|()| text.into()).map_err(|_| "expected auto, cpu, portable, rocm[:N] or cuda[:N]")
+    known
+        .map(|()| text.into())
+        .map_err(|_| "expected auto, cpu, portable, rocm[:N], cuda[:N] or vulkan[:N]")
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {

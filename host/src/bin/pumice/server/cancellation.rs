@@ -59,7 +59,7 @@ impl Drop for CancelOnDrop {
         let Some(work) = self.work.upgrade() else { return };
         work.is_cancelled.store(true, Relaxed);
         // A CPU that is slow to stop is only busy, and a restart would mend nothing.
-        if self.server.repository.runtime.driver_device().is_some() {
+        if self.server.repository.runtime.has_gpu() {
             spawn(Box::pin(watchdog(self.server.clone(), self.work.clone())));
         }
     }

@@ -6,7 +6,7 @@ use pumice_core::tensor::DType;
 
 use super::{Platform, Target};
 
-/// One of the branches of `tile.h`.
+/// How a chip multiplies 8-bit and 16-bit types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MatrixUnit {
@@ -20,6 +20,8 @@ pub enum MatrixUnit {
     WmmaRdna4,
     /// NVIDIA's, from Ampere on.
     Mma,
+    /// Vulkan's cooperative matrices, whatever instructions the driver makes of them.
+    Cooperative,
 }
 
 impl MatrixUnit {
@@ -44,7 +46,7 @@ impl MatrixUnit {
         use DType::{BF16, F16, I8, U8};
         match operands {
             [F16, F16] => true,
-            [BF16, BF16] => !matches!(self, Self::Mixed | Self::Dot),
+            [BF16, BF16] => !matches!(self, Self::Mixed | Self::Dot | Self::Cooperative),
             [I8 | U8, I8] | [U8, U8] => self != Self::Mixed,
             _ => false,
         }
@@ -55,7 +57,7 @@ impl MatrixUnit {
         let [halves, bytes] = match self {
             Self::Mixed => [64, 0],
             Self::Dot => [128, 256],
-            Self::WmmaRdna3 => [256, 256],
+            Self::WmmaRdna3 | Self::Cooperative => [256, 256],
             Self::WmmaRdna4 => [512, 1024],
             Self::Mma => [1280, 2560],
         };
@@ -70,6 +72,7 @@ impl fmt::Display for MatrixUnit {
             Self::Dot => "dot2 and dot4",
             Self::WmmaRdna3 | Self::WmmaRdna4 => "WMMA",
             Self::Mma => "mma",
+            Self::Cooperative => "cooperative matrices",
         })
     }
 }

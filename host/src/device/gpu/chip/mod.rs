@@ -7,5 +7,5 @@ mod model;
 mod target;
 
 pub use matrix_unit::MatrixUnit;
-pub use model::{Chip, Hardware};
+pub use model::{Chip, Hardware, MID_SIZED_APU};
 pub use target::{Platform, Target};

@@ -5,12 +5,18 @@ use pumice_core::tensor::DType;
 use super::{MatrixUnit, Platform, Target};
 
 /// The compute units of a Radeon 680M or 780M.
-const MID_SIZED_APU: usize = 12;
+pub const MID_SIZED_APU: usize = 12;
 
 /// The GPU that kernels are prepared for.
 #[derive(Clone, Debug)]
 pub struct Hardware {
-    pub target: Target,
+    /// That of its target, or of the GPU itself where it has none.
+    pub name: String,
+    /// What HIP or CUDA compiles for.
+    pub target: Option<Target>,
+    pub matrix_unit: Option<MatrixUnit>,
+    /// Whether attention has a kernel that is faster on that unit.
+    pub attends_on_unit: bool,
     /// The commonest chip of the target. Variants are prepared for this one, so that a build machine
     /// prepares the same ones as the appliance.
     pub typical: Chip,
@@ -22,8 +28,17 @@ impl Hardware {
     /// A GPU with so many `compute_units`, if those are known.
     pub fn new(target: &Target, compute_units: Option<usize>) -> Self {
         let typical = typical_units(target).or(compute_units).unwrap_or(MID_SIZED_APU);
-        let actual = Chip::new(target, compute_units.unwrap_or(typical));
-        Self { target: target.clone(), typical: Chip::new(target, typical), actual }
+        let (is_nvidia, matrix_unit) =
+            (target.platform() == Platform::Cuda, MatrixUnit::of(target));
+        let chip = |units| Chip::new(is_nvidia, matrix_unit, target.wave_size() as usize, units);
+        Self {
+            name: target.to_string(),
+            target: Some(target.clone()),
+            matrix_unit,
+            attends_on_unit: matrix_unit != Some(MatrixUnit::Mixed),
+            typical: chip(typical),
+            actual: chip(compute_units.unwrap_or(typical)),
+        }
     }
 }
 
@@ -62,15 +77,16 @@ pub struct Chip {
 }
 
 impl Chip {
-    fn new(target: &Target, units: usize) -> Self {
+    /// One of NVIDIA's, or else one that is taken to be like AMD's.
+    pub fn new(is_nvidia: bool, unit: Option<MatrixUnit>, wave_size: usize, units: usize) -> Self {
         let (unit_lanes, unit_shared_bytes) =
-            if target.platform() == Platform::Cuda { (128, 228 << 10) } else { (64, 64 << 10) };
+            if is_nvidia { (128, 228 << 10) } else { (64, 64 << 10) };
         // Some chips have half as many again, which is not counted on.
         let unit_registers = 1 << 16;
         let spill_cycles = if units <= 40 { 0.25 } else { 0.0 };
-        let rate = |dtype| MatrixUnit::of(target).map_or(0, |unit| unit.rate(dtype));
+        let unit = unit.map(|unit| if is_nvidia { MatrixUnit::Mma } else { unit });
+        let rate = |dtype| unit.map_or(0, |unit| unit.rate(dtype));
         let matrix_rates = [DType::I8, DType::F16].map(rate);
-        let wave_size = target.wave_size() as usize;
         Self {
             compute_units: units.max(1),
             wave_size,

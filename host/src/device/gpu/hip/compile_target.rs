@@ -16,13 +16,14 @@ use pumice_core::{
     tensor::{Bytes, DType},
 };
 
-use super::{Toolchain, code::CodeCache, queue::STAGING_BYTES};
+use super::{Toolchain, code::CodeCache};
 use crate::device::gpu::{
     Backend, CodeObject, GpuPreparation, ModelSettings, ProductTest,
     backend::BackendState,
     chip::{Hardware, Target},
     kernels::CAPABILITIES,
     launch::{Dispatch, Function, Recipe},
+    queue::STAGING_BYTES,
 };
 
 /// Prepares, compiles and plans as a GPU of one architecture would, but runs nothing.
@@ -89,7 +90,7 @@ impl CompileTarget {
 
 impl Device for CompileTarget {
     fn name(&self) -> &str {
-        self.state.hardware.target.name()
+        &self.state.hardware.name
     }
 
     fn arena(&self) -> &Arc<Arena> {
@@ -135,7 +136,7 @@ impl Backend for CompileTarget {
 
     /// Only compiles the test, for the GPU that loads the model to run.
     fn test_matrix_unit(&self, types: [DType; 2], store: &dyn Store) -> Result<Option<Error>> {
-        let (target, strategy) = (&self.state.hardware.target, ExtendStrategy::SameAsRequested);
+        let (target, strategy) = (self.code.target(), ExtendStrategy::SameAsRequested);
         let tester = Self::new(target, strategy, Budget::new(None));
         let tester = tester.with_toolchain(self.code.toolchain.clone());
         ProductTest::of(types, true).prepare(&tester, Some(store), &Interrupt::default())?;
@@ -164,7 +165,7 @@ impl Function for Unloaded {
             kernel: self.0.clone(),
             code: self.1.clone(),
             blocks: dispatch.grid[0] as usize * dispatch.grid[1] as usize,
-            block_threads: dispatch.threads as usize,
+            block_threads: dispatch.block_threads() as usize,
             workspace_bytes: buffers.workspace.len(),
         });
         Ok(())

@@ -5,10 +5,10 @@
 use std::sync::Arc;
 
 use pumice_core::{
-    Error, Interrupt, Result,
+    Error, Interrupt, Result, bail,
     compiled::Store,
     device::{Capabilities, Device, Preparation, Queue},
-    memory::{Arena, Budget, ExtendStrategy},
+    memory::{Address, Arena, Budget, ExtendStrategy},
     tensor::DType,
 };
 
@@ -16,16 +16,18 @@ use super::{
     CompileTarget, GpuOptions,
     code::CodeCache,
     driver::{self, Module},
-    memory::GpuMemory,
-    queue::{GpuQueue, STAGING_BYTES},
+    memory::{GpuMemory, pinned},
+    queue::GpuQueue,
     vendor::Libraries,
 };
 use crate::device::gpu::{
-    Backend, CodeObject, GpuPreparation, ModelSettings, ProductTest, Tunable,
+    Accelerator, Backend, CodeObject, GpuPreparation, ModelSettings, ProductTest, Tunable,
     backend::{BackendState, TimedQueue, Vendor},
     chip::{Hardware, Target},
+    features,
     kernels::CAPABILITIES,
     launch::{Function, Recipe},
+    queue::{STAGING_BYTES, SharedMemory},
     results::Machine,
 };
 
@@ -47,6 +49,7 @@ impl Gpu {
         strategy: ExtendStrategy,
         budget: Arc<Budget>,
     ) -> Result<Self> {
+        features::require_hip()?;
         let device = driver::Device::open(options.platform, options.index)?;
         let driver::Properties { target, compute_units, .. } = device.properties();
         let state = BackendState::new(Hardware::new(target, Some(*compute_units as usize)));
@@ -177,5 +180,28 @@ impl Tunable for Gpu {
     fn open_timed_queue(&self) -> Result<Box<dyn TimedQueue>> {
         let options = self.options_for_own_stream();
         Ok(Box::new(GpuQueue::new(self.device, &options, self.arena.budget())?))
+    }
+}
+
+impl Accelerator for Gpu {
+    fn allocate_shared(&self, bytes: usize) -> Result<SharedMemory> {
+        pinned(self.device, bytes)
+    }
+
+    fn check_owns(&self, place: Address) -> Result<()> {
+        let (device, number) = (self.device, place.0);
+        match device.owner_of(place)? {
+            Some(owner) if owner == device.ordinal() => Ok(()),
+            Some(owner) => bail!(BadInput, "{number:#x} is memory of GPU {owner}, not {device}"),
+            None => bail!(BadInput, "{number:#x} is not memory of {device}"),
+        }
+    }
+
+    fn is_integrated(&self) -> bool {
+        self.device.properties().integrated
+    }
+
+    fn is_stalled(&self) -> bool {
+        self.device.is_stalled()
     }
 }

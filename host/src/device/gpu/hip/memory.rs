@@ -1,4 +1,4 @@
-//! The GPU's memory as an arena's source.
+//! The GPU's memory as an arena's source, and the memory that it shares with the host.
 
 #![allow(unsafe_code)]
 
@@ -13,6 +13,14 @@ use super::{
     CallerAllocator,
     driver::{Device, MemoryKind},
 };
+use crate::device::gpu::queue::SharedMemory;
+
+/// The host's memory, which `device` can reach too.
+pub fn pinned(device: Device, bytes: usize) -> Result<SharedMemory> {
+    let memory = device.allocate(MemoryKind::Pinned, bytes)?;
+    let (on_host, on_device) = (memory.address(), device.mapped_address(memory.address())?);
+    Ok(SharedMemory { on_host, on_device, _owner: Box::new(memory) })
+}
 
 /// Regions from the caller's `allocator` if there is one, or else from the driver.
 pub struct GpuMemory {

@@ -3,7 +3,7 @@
 use pumice_core::device::Step;
 
 use super::{GpuKernel, KernelBuilder, bits_of};
-use crate::device::gpu::launch::{Arguments, BLOCK, Dispatch, Recipe, Series, Walk};
+use crate::device::gpu::launch::{Arguments, Dispatch, Recipe, Series, Walk};
 
 /// `COLUMNS` in `append.hip`, and the rows that a block takes at a time.
 const COLUMNS: usize = 16;
@@ -31,7 +31,7 @@ pub fn prepare(builder: &mut KernelBuilder, step: &Step) -> GpuKernel {
             heads.count() * width.div_ceil(COLUMNS),
             rows.div_ceil(BLOCK_ROWS).min(MOST_ROW_BLOCKS),
         ];
-        let dispatch = Dispatch::grid(&variant, grid, BLOCK, &mut arguments)?;
+        let dispatch = Dispatch::grid(&variant, grid, &mut arguments)?;
         Ok(Series { updates_first: true, ..dispatch.into() })
     })
 }

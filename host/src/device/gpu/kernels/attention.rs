@@ -9,10 +9,7 @@ use pumice_core::{
 };
 
 use super::{GpuKernel, KernelBuilder, has_runs_along};
-use crate::device::gpu::{
-    chip::MatrixUnit,
-    launch::{Arguments, BLOCK, Dispatch, Recipe, Series, Variant, Walk},
-};
+use crate::device::gpu::launch::{Arguments, Dispatch, Recipe, Series, Variant, Walk};
 
 /// The head sizes that both tiled kernels come in.
 const HEAD_SIZES: [usize; 3] = [32, 64, 128];
@@ -29,7 +26,6 @@ struct Blocks {
     /// The rows and the columns of the output that each makes.
     queries: usize,
     columns: usize,
-    threads: usize,
     /// The rows of the queries, keys and values must be aligned runs of so many elements.
     run: usize,
 }
@@ -41,26 +37,20 @@ impl Blocks {
         head_size: usize,
         is_chunked: bool,
     ) -> Self {
-        // Mixed arithmetic is no faster than the plain kernel's.
-        let (recipe, queries, threads, run) = match builder.matrix_unit {
-            None | Some(MatrixUnit::Mixed) => (recipe("attention_tiles"), 32, 128, 1),
-            _ => {
-                let recipe = recipe("matrix_attention").flag("CHUNKED", is_chunked);
-                (
-                    recipe,
-                    64,
-                    4 * builder.hardware.typical.wave_size,
-                    if is_chunked { CHUNK } else { 1 },
-                )
-            }
+        let hardware = builder.hardware;
+        let (recipe, queries, run) = if builder.matrix_unit.is_some() && hardware.attends_on_unit {
+            let recipe = recipe("matrix_attention").flag("CHUNKED", is_chunked);
+            (recipe.threads(4 * hardware.actual.wave_size), 64, if is_chunked { CHUNK } else { 1 })
+        } else {
+            (recipe("attention_tiles").threads(128), 32, 1)
         };
         let variant = builder.variant(recipe.number("HEAD_SIZE", head_size));
-        Self { variant, queries, columns: head_size, threads, run }
+        Self { variant, queries, columns: head_size, run }
     }
 
     fn of_rows(builder: &mut KernelBuilder, recipe: impl Fn(&'static str) -> Recipe) -> Self {
         let variant = builder.variant(recipe("attention_rows"));
-        Self { variant, queries: 1, columns: ROW_COLUMNS, threads: BLOCK, run: 1 }
+        Self { variant, queries: 1, columns: ROW_COLUMNS, run: 1 }
     }
 }
 
@@ -137,7 +127,11 @@ pub fn prepare(
         arguments.floats([attention.scale, softcap.unwrap_or(0.0), hiding_mask.unwrap_or(0.0)]);
         arguments.divisor(query_tiles).walk(&heads);
         let grid = [heads.count() * query_tiles, value_head_size.div_ceil(blocks.columns)];
-        Dispatch::grid(&blocks.variant, grid, blocks.threads, &mut arguments).map(Series::from)
+        let work =
+            blocks.queries.saturating_mul(key_count).saturating_mul(head_size + blocks.columns);
+        Ok(Series::from(
+            Dispatch::grid(&blocks.variant, grid, &mut arguments)?.with_block_work(work),
+        ))
     };
     Some(GpuKernel { required_order, output_order, ..GpuKernel::new(plan) })
 }

@@ -10,6 +10,7 @@ use pumice_core::{
 
 use super::upload::Uploader;
 use crate::device::gpu::launch::Arguments;
+use crate::device::gpu::launch::{Definition, Template};
 
 /// As in `quantized.h`.
 pub const PANEL: usize = 16;
@@ -108,10 +109,16 @@ impl TileFormat {
     }
 
     /// What the kernels call it.
-    pub fn type_name(&self) -> String {
-        let Self { bits, depth, scale, has_codebook, .. } = self;
-        let zero_point = self.zero_point.map_or("Centred".into(), |dtype| dtype.to_string());
-        format!("BlockWeights<{bits}, {depth}, {scale}, {zero_point}, {has_codebook}>")
+    pub fn template(&self) -> Template {
+        let centred = Definition::Template("ZeroPoint", Template("Centred", Vec::new()));
+        let parameters = [
+            Definition::Number("BITS", self.bits),
+            Definition::Number("DEPTH", self.depth),
+            Definition::Element("Scale", self.scale),
+            self.zero_point.map_or(centred, |dtype| Definition::Element("ZeroPoint", dtype)),
+            Definition::Flag("HAS_CODEBOOK", self.has_codebook),
+        ];
+        Template("BlockWeights", parameters.into())
     }
 
     /// The bytes of a tile's words, scales and zero points.

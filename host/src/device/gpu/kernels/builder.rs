@@ -35,7 +35,11 @@ impl KernelBuilder<'_> {
         if let Some((_, variant)) = self.pending.iter().find(|(known, _)| *known == recipe) {
             return variant.clone();
         }
-        let variant = Arc::new(Variant { file: recipe.file, function: OnceLock::new() });
+        let variant = Arc::new(Variant {
+            file: recipe.file,
+            threads: recipe.threads,
+            function: OnceLock::new(),
+        });
         self.pending.push((recipe, variant.clone()));
         variant
     }

@@ -76,7 +76,7 @@ pub fn normalize(
         arguments.operand(0).elementwise(&rows, &columns, scales).ints(team.fields());
         arguments.ints([lines, length, length / columns.size]).divisor(columns.size.div_ceil(4));
         arguments.int(center).float(epsilon);
-        let dispatch = Dispatch::grid(&variant, [team.blocks(lines), 1], BLOCK, &mut arguments)?;
+        let dispatch = Dispatch::grid(&variant, [team.blocks(lines), 1], &mut arguments)?;
         Ok(Series { first_overwritable: 1, ..dispatch.into() })
     };
     let required_order = |operand, layout: &Layout| {
@@ -115,8 +115,7 @@ fn along_axis(
     let mut arguments = Arguments::new(layouts);
     arguments.operand(0).output(0).ints(team.fields()).ints([lines.count(), length]);
     arguments.stride(input, axis).stride(output, axis).ints(flags.iter().copied()).walk(&lines);
-    Dispatch::grid(variant, [team.blocks(lines.count()), 1], BLOCK, &mut arguments)
-        .map(Series::from)
+    Dispatch::grid(variant, [team.blocks(lines.count()), 1], &mut arguments).map(Series::from)
 }
 
 pub fn prefix_sum(
@@ -161,13 +160,14 @@ pub fn reduce(builder: &mut KernelBuilder, step: &Step, op: ReduceOp) -> GpuKern
     };
     // A mean of integers is in range even where their sum is not.
     let value = match (dtype.is_float(), dtype.is_signed_integer()) {
-        (true, _) => "Wide<Element>",
-        (_, true) => "i64",
-        _ => "u64",
+        (true, _) if dtype == DType::F64 => dtype,
+        (true, _) => DType::F32,
+        (_, true) => DType::I64,
+        _ => DType::U64,
     };
     let recipe = Recipe::new("reduce")
         .element("Element", dtype)
-        .alias("Value", value)
+        .element("Value", value)
         .element("Output", step.outputs[0].dtype)
         .reduction(kind, dtype, neutral)
         .flag("LAST", last);
@@ -197,7 +197,7 @@ pub fn reduce(builder: &mut KernelBuilder, step: &Step, op: ReduceOp) -> GpuKern
             let mut arguments = Arguments::new(layouts);
             arguments.operand(0).output(0).workspace(0).ints(team.fields());
             arguments.ints([count, length, splits_to_join]).walk(&outputs).walk(&elements);
-            Dispatch::grid(&variant, [team.blocks(count), splits], BLOCK, &mut arguments)
+            Dispatch::grid(&variant, [team.blocks(count), splits], &mut arguments)
         };
         let first = pass(team, splits, 0)?;
         if splits == 1 {

@@ -10,9 +10,7 @@ use pumice_core::{
 };
 
 use super::{GpuKernel, KernelBuilder, OutputGaps, bits_of, epilogue};
-use crate::device::gpu::launch::{
-    Arguments, BLOCK, Dispatch, Recipe, Scales, Series, Variant, Walk,
-};
+use crate::device::gpu::launch::{Arguments, Dispatch, Recipe, Scales, Series, Variant, Walk};
 
 pub fn map(builder: &mut KernelBuilder, step: &Step, expr: &Expr) -> GpuKernel {
     let operands: Vec<_> = step.inputs.iter().map(|fact| fact.dtype).collect();
@@ -86,6 +84,6 @@ impl Copier {
         arguments.operand(0).output(0).ints([rows.size, columns.size]);
         arguments.ints([columns.strides[0], rows.strides[1]]).divisors(tiles).walk(&planes);
         let blocks = tiles[0] * tiles[1] * planes.count();
-        Dispatch::grid(&self.transposing, [blocks, 1], BLOCK, &mut arguments)
+        Dispatch::grid(&self.transposing, [blocks, 1], &mut arguments)
     }
 }

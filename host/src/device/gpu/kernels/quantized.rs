@@ -106,7 +106,7 @@ impl Rows {
             step.inputs[1].size(0).is_some_and(|k| k.is_multiple_of(weights.format.depth.min(RUN)));
         let recipe = epilogue::with_epilogue(Recipe::new("quantized_rows"), step)
             .element("Left", step.inputs[0].dtype)
-            .alias("Weights", &weights.format.type_name())
+            .template("Weights", weights.format.template())
             .flag("LEFT_QUADS", has_quads);
         Self {
             variant: builder.variant(recipe),
@@ -139,7 +139,7 @@ impl Rows {
             .walk(&starts);
         let threads = n.div_ceil(PANEL) * team * PANEL / 4;
         let blocks = rows.count() * threads.div_ceil(BLOCK);
-        let dispatch = Dispatch::grid(&self.variant, [blocks, 1], BLOCK, arguments.bound(threads))?;
+        let dispatch = Dispatch::grid(&self.variant, [blocks, 1], arguments.bound(threads))?;
         let _weights = Some(self.weights.memory.clone());
         Ok(Series {
             first_overwritable: if is_grouped { 3 } else { 2 },
@@ -158,7 +158,7 @@ fn gather(builder: &mut KernelBuilder, step: &Step) -> Result<Option<GpuKernel>>
     let (width, rows) = (table.shape()[0], table.shape()[1]);
     builder.tables.push((table, weights.clone()));
     let recipe = Recipe::new("quantized_gather").element("Index", step.inputs[1].dtype);
-    let variant = builder.variant(recipe.alias("Weights", &weights.format.type_name()));
+    let variant = builder.variant(recipe.template("Weights", weights.format.template()));
     let kernel = GpuKernel::new(move |layouts| {
         let indices = &layouts.operands[1];
         let quads = indices.count() * width.div_ceil(4);

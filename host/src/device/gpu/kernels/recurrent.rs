@@ -9,7 +9,7 @@ use pumice_core::{
 };
 
 use super::{GpuKernel, KernelBuilder, lines::Team};
-use crate::device::gpu::launch::{Arguments, BLOCK, Dispatch, Recipe, Series};
+use crate::device::gpu::launch::{Arguments, Dispatch, Recipe, Series};
 
 /// The sequences that share each weight that is read, where there are so many.
 const ROWS: usize = 4;
@@ -46,8 +46,7 @@ pub fn prepare(builder: &mut KernelBuilder, step: &Step, layer: Recurrent) -> Op
         arguments.ints([layer.couples_gates, layer.reverse]).launch_number(steps.max(1) * phases);
         let scratch = SCRATCH_PLANES * batch * hidden;
         let variant = if rows_for(batch) == 1 { &for_few } else { &for_many };
-        let dispatch =
-            Dispatch::grid(variant, [team.blocks(teams), 1], BLOCK, arguments.bound(scratch))?;
+        let dispatch = Dispatch::grid(variant, [team.blocks(teams), 1], arguments.bound(scratch))?;
         Ok(Series::new(vec![dispatch], scratch * size_of::<f32>()))
     };
     let required_order = |operand, layout: &Layout| {

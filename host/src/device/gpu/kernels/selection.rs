@@ -47,7 +47,7 @@ pub fn non_zero(builder: &mut KernelBuilder) -> GpuKernel {
             let mut arguments = Arguments::new(layouts);
             arguments.operand(0).output(0).output(1).workspace(0).bound(blocks * BLOCK * share);
             arguments.int(flags.count()).stride(flags, 0).int(share).int(is_counting);
-            Dispatch::grid(&variant, [blocks, 1], BLOCK, &mut arguments)
+            Dispatch::grid(&variant, [blocks, 1], &mut arguments)
         };
         Ok(Series::new(vec![pass(true)?, pass(false)?], blocks * size_of::<i32>()))
     })
@@ -65,7 +65,7 @@ pub fn nms(builder: &mut KernelBuilder) -> GpuKernel {
         arguments.operands(0..3).operand_if(3, has_threshold).output(0).workspace(0);
         arguments.ints([scores.shape[2], layouts.outputs[0].shape[2]]).bound(scores.count());
         arguments.strides(boxes, [1, 2]).stride(scores, 2).walk(&classes);
-        let dispatch = Dispatch::grid(&variant, [classes.count(), 1], BLOCK, &mut arguments)?;
+        let dispatch = Dispatch::grid(&variant, [classes.count(), 1], &mut arguments)?;
         Ok(Series::new(vec![dispatch], scores.count() * size_of::<i32>()))
     })
 }

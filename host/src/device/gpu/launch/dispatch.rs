@@ -18,9 +18,11 @@ use super::{
 
 /// The threads in a block of every kernel that has no tiles, as in `platform.h`.
 pub const BLOCK: usize = 256;
-/// Both platforms take 4 KiB of arguments.
-const MAX_ARGUMENT_WORDS: usize = 1024;
+/// Every API takes 4 KiB of arguments.
+pub const MAX_ARGUMENT_WORDS: usize = 1024;
 const MAX_GRID_ROWS: usize = 65_535;
+/// What a thread that waits for memory is taken to cost, in multiplications.
+const THREAD_WORK: usize = 1024;
 
 /// A compiled kernel, as a GPU API launches it.
 pub trait Function: Send + Sync {
@@ -39,8 +41,9 @@ pub trait Function: Send + Sync {
 
 /// A kernel specialised by a [`Recipe`](super::Recipe). A model's steps share it.
 pub struct Variant {
-    /// That of the recipe.
+    /// Those of the recipe.
     pub file: &'static str,
+    pub threads: usize,
     /// Is set when the model's preparation is finished.
     pub function: OnceLock<Arc<dyn Function>>,
 }
@@ -50,22 +53,22 @@ pub struct Dispatch {
     variant: Arc<Variant>,
     /// The columns and rows of blocks.
     pub grid: [u32; 2],
-    /// The threads of each block.
-    pub threads: u32,
+    /// About how many multiplications' time a block takes.
+    pub block_work: usize,
     words: Vec<u32>,
     pointers: Vec<Pointer>,
     repeats: Option<(usize, usize)>,
 }
 
 impl Dispatch {
-    /// A grid of `columns` × `rows` blocks of `threads` each.
+    /// A grid of `columns` × `rows` blocks.
     pub fn grid(
         variant: &Arc<Variant>,
         [columns, rows]: [usize; 2],
-        threads: usize,
         arguments: &mut Arguments,
     ) -> Result<Self> {
-        let fits = columns.saturating_mul(threads) <= u32::MAX as usize && rows <= MAX_GRID_ROWS;
+        let fits =
+            columns.saturating_mul(variant.threads) <= u32::MAX as usize && rows <= MAX_GRID_ROWS;
         ensure!(
             fits && !arguments.overflowed,
             Unsupported,
@@ -74,7 +77,7 @@ impl Dispatch {
         Ok(Self {
             variant: variant.clone(),
             grid: [columns as u32, rows as u32],
-            threads: threads as u32,
+            block_work: variant.threads * THREAD_WORK,
             words: arguments.align().words.clone(),
             pointers: arguments.pointers.clone(),
             repeats: arguments.repeats,
@@ -87,7 +90,17 @@ impl Dispatch {
         count: usize,
         arguments: &mut Arguments,
     ) -> Result<Self> {
-        Self::grid(variant, [count.div_ceil(BLOCK), 1], BLOCK, arguments)
+        Self::grid(variant, [count.div_ceil(BLOCK), 1], arguments)
+    }
+
+    /// For a kernel whose blocks can take far longer than the usual.
+    pub fn with_block_work(self, block_work: usize) -> Self {
+        Self { block_work, ..self }
+    }
+
+    /// The threads of each block.
+    pub fn block_threads(&self) -> u32 {
+        self.variant.threads as u32
     }
 
     /// Gives `launch` the kernel's argument struct for each launch. `fault` is the queue's `Fault`.
@@ -174,7 +187,7 @@ impl Launch for Series {
         let is_in_place =
             self.starts_with_copy && buffers.operands[0].address() == buffers.outputs[0].address();
         self.dispatches[is_in_place.into()..].iter().try_for_each(|dispatch| {
-            let Variant { file, function } = &*dispatch.variant;
+            let Variant { file, function, .. } = &*dispatch.variant;
             let missing = || error!(DeviceFailed, "kernel {file} is not compiled");
             // SAFETY: the caller's promise, and the dispatch was planned for its variant.
             unsafe { function.get().ok_or_else(missing)?.enqueue(queue, dispatch, buffers) }

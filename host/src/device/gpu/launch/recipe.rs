@@ -7,6 +7,8 @@ use pumice_core::{
     tensor::{DType, Scalar},
 };
 
+use super::BLOCK;
+
 type Name = &'static str;
 
 /// A kernel's source file, and the definitions that its first comment asks for.
@@ -14,6 +16,8 @@ type Name = &'static str;
 pub struct Recipe {
     /// The file's name, without an extension.
     pub file: Name,
+    /// The threads of each block, which the definitions must imply.
+    pub threads: usize,
     pub definitions: Vec<Definition>,
 }
 
@@ -21,13 +25,17 @@ pub struct Recipe {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Definition {
     Element(Name, DType),
-    Alias(Name, String),
+    Template(Name, Template),
     Number(Name, usize),
     Flag(Name, bool),
     Choice { name: Name, among: Name, value: Name },
     Neutral { dtype: DType, bits: u64 },
     Formula { expr: Expr, results: Vec<DType>, operands: Vec<DType> },
 }
+
+/// A type of the headers, and its parameters in their order.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Template(pub Name, pub Vec<Definition>);
 
 /// The `f32` constants of a formula that quantises or dequantises. They differ from layer to layer,
 /// so they are arguments, and layers share their kernels.
@@ -62,7 +70,11 @@ impl Scales {
 
 impl Recipe {
     pub fn new(file: Name) -> Self {
-        Self { file, definitions: Vec::new() }
+        Self { file, threads: BLOCK, definitions: Vec::new() }
+    }
+
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
     }
 
     /// Gives an element type a name.
@@ -71,8 +83,8 @@ impl Recipe {
     }
 
     /// Gives a type of the headers a name.
-    pub fn alias(self, name: Name, meaning: &str) -> Self {
-        self.with(Definition::Alias(name, meaning.into()))
+    pub fn template(self, name: Name, template: Template) -> Self {
+        self.with(Definition::Template(name, template))
     }
 
     pub fn number(self, name: Name, value: usize) -> Self {

@@ -81,8 +81,9 @@ impl Tile {
     }
 
     /// Adds the numbers by which its kernel knows it.
-    pub(crate) fn define(self, recipe: Recipe) -> Recipe {
+    pub(crate) fn define(self, recipe: Recipe, wave_size: usize) -> Recipe {
         let recipe = recipe
+            .threads(self.threads(wave_size))
             .number("TILE_M", self.block[0])
             .number("TILE_N", self.block[1])
             .number("TILE_K", self.block[2]);

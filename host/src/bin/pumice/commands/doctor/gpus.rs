@@ -6,9 +6,9 @@ use std::{
 };
 
 use pumice::{
-    Budget, ExtendStrategy, Result, deadline,
+    Arch, Budget, ExtendStrategy, Result, deadline,
     gpu::{
-        Gpu, GpuOptions, ProductTest,
+        Adapter, Gpu, GpuOptions, ProductTest,
         driver::{
             Compiler, Device, Driver, MathLibrary, MathType, MatrixUnit, Platform, Target, Version,
         },
@@ -23,7 +23,7 @@ use super::{
 /// How long one product may take, compiling included.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Adds a platform's libraries and GPUs. Only ROCm is missed if it is absent.
+/// Adds a platform's libraries and GPUs. Only ROCm is missed, if Vulkan has no GPU of AMD's either.
 pub fn examine(report: &mut Report, platform: Platform, has_temporary_folder: bool, is_full: bool) {
     let is_amd = platform == Platform::Rocm;
     let describe = |path: &Path, version: Result<Version>| match version {
@@ -34,9 +34,11 @@ pub fn examine(report: &mut Report, platform: Platform, has_temporary_folder: bo
         Ok(driver) => driver,
         Err(cause) => {
             report.libraries.add(format_args!("{platform}_runtime"), "none");
-            if is_amd {
-                report
-                    .problem(cause, "for an AMD GPU, install ROCm's HIP runtime or set ROCM_PATH");
+            if is_amd && !Adapter::all().is_ok_and(|all| all.iter().any(|it| it.is_amd)) {
+                report.problem(
+                    cause,
+                    "for an AMD GPU, install Mesa's RADV, or ROCm's HIP runtime, or set ROCM_PATH",
+                );
             }
             return;
         }
@@ -67,7 +69,14 @@ pub fn examine(report: &mut Report, platform: Platform, has_temporary_folder: bo
             Ok(device) => {
                 let mut gpu = examine_gpu(report, device, can_run);
                 if is_full && can_run {
-                    full::examine(report, &mut gpu, device);
+                    let target = &device.properties().target;
+                    let identity = full::Identity {
+                        name: device.to_string(),
+                        arch: Arch::Gpu(target.clone()),
+                        matrix_unit: MatrixUnit::of(target),
+                        works: &|| device.check_alive().is_ok() && !device.is_stalled(),
+                    };
+                    full::examine(report, &mut gpu, &identity);
                 }
                 report.gpus.push(gpu);
             }
@@ -106,9 +115,23 @@ fn examine_gpu(report: &mut Report, device: Device, can_run: bool) -> GpuReport 
     let options = GpuOptions { platform, index: device.ordinal(), ..GpuOptions::default() };
     let open = || Gpu::open(options.clone(), ExtendStrategy::SameAsRequested, Budget::new(None));
     let mut gpu = GpuReport { name: device.to_string(), facts, ..GpuReport::default() };
+    let works = || can_run && !device.is_stalled();
+    test_products(report, &mut gpu, &works, &|test, in_time| open()?.check(test, in_time));
+    gpu
+}
+
+/// Runs a product, or stops when told to.
+type Check<'a> = &'a dyn Fn(&ProductTest, &dyn Fn() -> Result<()>) -> Result<()>;
+
+/// Adds the verdict on each small product, for as long as the GPU `works`.
+pub fn test_products(
+    report: &mut Report,
+    gpu: &mut GpuReport,
+    works: &dyn Fn() -> bool,
+    check: Check,
+) {
     for test in ProductTest::ALL {
-        let in_time = deadline(Instant::now() + PATIENCE);
-        match (can_run && !device.is_stalled()).then(|| open()?.check(test, &in_time)) {
+        match works().then(|| check(test, &deadline(Instant::now() + PATIENCE))) {
             None => gpu.self_test.add(test, "not run"),
             Some(Ok(())) => gpu.self_test.add(test, "passed"),
             Some(Err(cause)) => {
@@ -117,5 +140,4 @@ fn examine_gpu(report: &mut Report, device: Device, can_run: bool) -> GpuReport 
             }
         }
     }
-    gpu
 }

@@ -9,6 +9,7 @@ mod machine;
 mod privacy;
 mod releases;
 mod report;
+mod vulkan;
 
 use std::path::{Path, PathBuf};
 
@@ -29,6 +30,9 @@ pub struct Flags {
     /// -o or --json is given
     #[arg(long)]
     full: bool,
+    /// Also test Vulkan's software drivers, such as lavapipe
+    #[arg(long)]
+    software: bool,
     /// Also write the report, as JSON, to send in. It holds no user or host name, private path or
     /// serial number
     #[arg(short, long, value_name = "FILE.json")]
@@ -43,6 +47,7 @@ pub fn main(flags: &Flags) -> Result<()> {
     for platform in [Platform::Rocm, Platform::Cuda] {
         gpus::examine(&mut report, platform, can_compile, flags.full);
     }
+    vulkan::examine(&mut report, flags.full, flags.software);
     // Otherwise whole paths are shown, as they help in mending the machine.
     if flags.full {
         report.redact();

@@ -64,6 +64,10 @@ impl CodeCache {
         Self { target: target.clone(), toolchain, built: Mutex::default() }
     }
 
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
     pub fn code_objects(&self) -> Vec<Arc<CodeObject>> {
         lock(&self.built).code_objects.clone()
     }

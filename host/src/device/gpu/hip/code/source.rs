@@ -5,7 +5,7 @@ use pumice_core::{Result, error};
 use super::formula::{self, type_name};
 use crate::device::gpu::{
     chip::{MatrixUnit, Target},
-    launch::{Definition, Recipe},
+    launch::{Definition, Recipe, Template},
 };
 
 #[derive(Clone, Copy)]
@@ -93,22 +93,39 @@ impl Specialised {
     }
 }
 
-fn line(definition: &Definition) -> String {
+/// What a definition gives its name to, as C++ spells it.
+fn meaning(definition: &Definition) -> String {
     match definition {
-        Definition::Element(name, dtype) => format!("using {name} = {};", type_name(*dtype)),
-        Definition::Alias(name, meaning) => format!("using {name} = {meaning};"),
-        Definition::Number(name, value) => format!("constexpr int {name} = {value};"),
-        Definition::Flag(name, value) => format!("constexpr bool {name} = {value};"),
-        Definition::Choice { name, among, value } => {
-            format!("constexpr {among} {name} = {among}::{value};")
+        Definition::Element(_, dtype) => type_name(*dtype),
+        Definition::Template(_, Template(name, parameters)) if parameters.is_empty() => {
+            name.to_string()
         }
-        &Definition::Neutral { dtype, bits } => {
-            let neutral = formula::constant(dtype, bits);
-            format!("DEVICE {} NEUTRAL() {{ return {neutral}; }}", type_name(dtype))
+        Definition::Template(_, Template(name, parameters)) => {
+            format!("{name}<{}>", parameters.iter().map(meaning).collect::<Vec<_>>().join(", "))
         }
+        Definition::Number(_, value) => value.to_string(),
+        Definition::Flag(_, value) => value.to_string(),
+        Definition::Choice { among, value, .. } => format!("{among}::{value}"),
+        &Definition::Neutral { dtype, bits } => formula::constant(dtype, bits),
         Definition::Formula { expr, results, operands } => {
             formula::definition(expr, results, operands)
         }
+    }
+}
+
+fn line(definition: &Definition) -> String {
+    let meaning = meaning(definition);
+    match definition {
+        Definition::Element(name, _) | Definition::Template(name, _) => {
+            format!("using {name} = {meaning};")
+        }
+        Definition::Number(name, _) => format!("constexpr int {name} = {meaning};"),
+        Definition::Flag(name, _) => format!("constexpr bool {name} = {meaning};"),
+        Definition::Choice { name, among, .. } => format!("constexpr {among} {name} = {meaning};"),
+        &Definition::Neutral { dtype, .. } => {
+            format!("DEVICE {} NEUTRAL() {{ return {meaning}; }}", type_name(dtype))
+        }
+        Definition::Formula { .. } => meaning,
     }
 }
 
@@ -116,7 +133,7 @@ fn line(definition: &Definition) -> String {
 pub fn translation_unit(target: &Target, kernels: &[(&str, &Specialised)]) -> String {
     // These select a branch of `tile.h`.
     let unit_macro = match MatrixUnit::of(target) {
-        None => "NO_UNIT",
+        None | Some(MatrixUnit::Cooperative) => "NO_UNIT",
         Some(MatrixUnit::Mixed) => "UNIT_MIXED",
         Some(MatrixUnit::Dot) => "UNIT_DOT",
         Some(MatrixUnit::WmmaRdna3) => "UNIT_WMMA_RDNA3",

@@ -16,7 +16,7 @@ use super::{
     search::{self, SharedLibrary},
     table::Symbol,
 };
-use crate::system::process;
+use crate::{device::gpu::features, system::process};
 
 /// One translation unit of HIP C++17. It includes nothing: the device's built-in functions need no header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -43,6 +43,7 @@ impl Compiler {
     /// Loads the library, once, by the same search as [`Driver::load`](super::Driver::load).
     pub fn load(platform: Platform) -> Result<&'static Self> {
         static COMPILERS: [OnceLock<Result<Compiler>>; 2] = [const { OnceLock::new() }; 2];
+        features::require_hip()?;
         let _guard = process::enter_vendor_library()?;
         let compiler = COMPILERS[platform as usize].get_or_init(|| {
             // SAFETY: the library is the platform's compiler, which the table describes.

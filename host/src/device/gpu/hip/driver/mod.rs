@@ -35,7 +35,6 @@ mod runtime;
 mod search;
 mod stream;
 mod teardown;
-mod wait;
 
 pub use compiler::{Compiler, TranslationUnit};
 pub use device::Device;

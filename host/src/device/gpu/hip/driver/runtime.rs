@@ -18,7 +18,10 @@ use super::{
     search::{self, SharedLibrary},
     table::Symbols,
 };
-use crate::system::process::{self, Process};
+use crate::{
+    device::gpu::features,
+    system::process::{self, Process},
+};
 
 /// The release of a library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -66,6 +69,7 @@ impl Driver {
     /// `ROCM_PATH` or `CUDA_PATH`, on the loader's path, and then where the vendor installs it.
     pub fn load(platform: Platform) -> Result<&'static Self> {
         static DRIVERS: [OnceLock<Result<Driver>>; 2] = [const { OnceLock::new() }; 2];
+        features::require_hip()?;
         let _guard = process::enter_vendor_library()?;
         let driver = DRIVERS[platform as usize].get_or_init(|| match platform {
             #[cfg(feature = "hip-link")]

@@ -8,8 +8,8 @@ use super::{
     Device, Event,
     api::{self, Handle, StreamHandle},
     resource::Resource,
-    wait,
 };
+use crate::device::gpu::queue::wait;
 
 /// A queue whose work runs in order, after the calls that enqueue it have returned.
 ///

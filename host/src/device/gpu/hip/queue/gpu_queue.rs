@@ -13,7 +13,6 @@ use pumice_core::{
 
 use super::{
     handles::{Handles, LibraryCall},
-    staging::Staging,
     streams::Streams,
 };
 use crate::device::gpu::{
@@ -21,16 +20,14 @@ use crate::device::gpu::{
     hip::{
         GpuOptions,
         driver::{self, Device, Event, Graph, Operands, Stream},
+        memory::pinned,
     },
     launch::{Dispatch, Function},
+    queue::{Enqueue, Recording, Recordings, Staging},
 };
 
-/// How many segments a queue remembers. A decoder meets a new one with every token.
-const MAX_RECORDINGS: usize = 64;
 /// The most launches of a graph. The driver takes memory for each, which no limit counts.
 const MAX_GRAPH_LAUNCHES: usize = 4096;
-
-type Enqueue<'a> = &'a mut dyn FnMut(&mut dyn Queue) -> Result<()>;
 
 pub struct GpuQueue {
     streams: Streams,
@@ -44,15 +41,7 @@ pub struct GpuQueue {
     launches: usize,
     /// Whether a library has been called since then in a way that no graph can replay.
     resists_capture: bool,
-    /// From the least recently used.
-    recordings: Vec<(u64, Recording)>,
-}
-
-enum Recording {
-    /// Capturing costs more than a run, so a segment has no graph until it comes a second time.
-    SeenOnce,
-    Captured(Graph),
-    Refused,
+    recordings: Recordings<Graph>,
 }
 
 impl GpuQueue {
@@ -60,13 +49,13 @@ impl GpuQueue {
         let records = options.capture_graphs;
         Ok(Self {
             streams: Streams::new(device, options)?,
-            staging: Staging::new(device, budget)?,
+            staging: Staging::new(budget, |bytes| pinned(device, bytes))?,
             handles: Handles::default(),
             recorder: None,
             wants_graphs: records,
             launches: 0,
             resists_capture: false,
-            recordings: Vec::with_capacity(if records { MAX_RECORDINGS } else { 0 }),
+            recordings: Recordings::new(records),
         })
     }
 
@@ -103,7 +92,7 @@ impl GpuQueue {
         unsafe { self.handles.enqueue(self.streams.compute(), call, memory) }
     }
 
-    fn record(&mut self, enqueue: Enqueue) -> Result<Recording> {
+    fn record(&mut self, enqueue: Enqueue) -> Result<Recording<Graph>> {
         let mut spare =
             self.recorder.take().map_or_else(|| Stream::new(self.streams.device()), Ok)?;
         // SAFETY: the stream outlives this second handle, which lets `enqueue` borrow the queue.
@@ -120,56 +109,31 @@ impl GpuQueue {
             graph => graph.map(Recording::Captured),
         }
     }
-
-    fn forget_least_recent(&mut self, interrupt: &Interrupt) -> Result<()> {
-        if let Recording::Captured(_) = self.recordings[0].1 {
-            self.staging.drain(&mut self.streams, interrupt)?;
-        }
-        self.recordings.remove(0);
-        Ok(())
-    }
 }
 
 impl Queue for GpuQueue {
     unsafe fn copy(&mut self, from: Buffer, to: Buffer, interrupt: &Interrupt) -> Result<()> {
-        assert!(from.len() == to.len() && to.is_writable());
-        let Self { streams, staging, .. } = self;
         // SAFETY: the caller's promise.
-        unsafe {
-            match (from.is_on_host(), to.is_on_host()) {
-                (true, false) => staging.upload(streams, from, to, interrupt),
-                (false, true) if from.is_empty() => self.wait(interrupt),
-                (false, true) => {
-                    staging.download(streams, from, to, interrupt)?;
-                    staging.take_fault()
-                }
-                (false, false) => streams.compute().copy(to.address(), from.address(), from.len()),
-                (true, true) => self.wait(interrupt).map(|()| to.copy_from(from)),
-            }
-        }
+        unsafe { self.staging.copy(&mut self.streams, [from, to], interrupt) }
     }
 
     fn wait(&mut self, interrupt: &Interrupt) -> Result<()> {
-        self.staging.drain(&mut self.streams, interrupt)?;
-        self.staging.take_fault()
+        self.staging.wait(&mut self.streams, interrupt)
     }
 
     unsafe fn replay(&mut self, key: u64, enqueue: Enqueue, interrupt: &Interrupt) -> Result<()> {
         if !self.wants_graphs || self.is_captured()? {
             return enqueue(self);
         }
-        let Some(position) = self.recordings.iter().rposition(|(known, _)| *known == key) else {
-            if self.recordings.len() == MAX_RECORDINGS {
-                self.forget_least_recent(interrupt)?;
-            }
+        let Some(known) = self.recordings.take(key) else {
+            self.recordings.make_room(|| self.staging.drain(&mut self.streams, interrupt))?;
             (self.launches, self.resists_capture) = (0, false);
             enqueue(self)?;
             let fits = self.launches <= MAX_GRAPH_LAUNCHES && !self.resists_capture;
-            self.recordings
-                .push((key, if fits { Recording::SeenOnce } else { Recording::Refused }));
+            self.recordings.put(key, if fits { Recording::SeenOnce } else { Recording::Refused });
             return Ok(());
         };
-        let recording = match self.recordings.remove(position).1 {
+        let recording = match known {
             Recording::SeenOnce => self.record(enqueue)?,
             settled => settled,
         };
@@ -178,7 +142,7 @@ impl Queue for GpuQueue {
             Recording::Captured(graph) => unsafe { self.streams.compute().replay(graph) },
             _ => enqueue(self),
         };
-        self.recordings.push((key, recording));
+        self.recordings.put(key, recording);
         started
     }
 
@@ -219,7 +183,8 @@ impl Function for driver::Function {
         buffers: &Buffers,
     ) -> Result<()> {
         let queue = GpuQueue::of(queue)?;
-        let (grid, block) = ([dispatch.grid[0], dispatch.grid[1], 1], [dispatch.threads, 1, 1]);
+        let (grid, block) =
+            ([dispatch.grid[0], dispatch.grid[1], 1], [dispatch.block_threads(), 1, 1]);
         let launch = driver::LaunchConfig { grid, block, shared_bytes: 0 };
         dispatch.for_each_launch(buffers, queue.staging.fault_address(), |arguments| {
             queue.launches += 1;

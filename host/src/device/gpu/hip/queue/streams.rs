@@ -1,12 +1,17 @@
 //! The streams of one queue, and the order between them.
 
+#![allow(unsafe_code)]
+
 use std::mem;
 
-use pumice_core::{Interrupt, Result, ensure};
+use pumice_core::{Interrupt, Result, ensure, memory::Buffer};
 
-use crate::device::gpu::hip::{
-    GpuOptions,
-    driver::{Device, Event, Stream},
+use crate::device::gpu::{
+    hip::{
+        GpuOptions,
+        driver::{Device, Event, Stream},
+    },
+    queue::Transport,
 };
 
 pub struct Streams {
@@ -56,7 +61,7 @@ impl Streams {
     }
 
     /// Has `enqueue` start a copy to or from the host, in order with the launches.
-    pub fn transfer(
+    fn with_host(
         &mut self,
         interrupt: &Interrupt,
         enqueue: impl FnOnce(&Stream) -> Result<()>,
@@ -70,18 +75,6 @@ impl Streams {
         let joined = copies.record(event).and_then(|()| self.compute.wait_for(event));
         // Waiting for the launches will not cover this copy, so it must end now.
         joined.inspect_err(|_| _ = copies.synchronize(interrupt))
-    }
-
-    pub fn wait(&mut self, interrupt: &Interrupt) -> Result<()> {
-        if self.is_busy {
-            self.check_not_captured()?;
-            match &self.end {
-                Some(end) => self.compute.catch_up(end, interrupt)?,
-                None => self.compute.synchronize(interrupt)?,
-            }
-            self.is_busy = false;
-        }
-        Ok(())
     }
 
     /// Has the device count as stalled until the work so far ends. False if there is no telling
@@ -105,6 +98,32 @@ impl Streams {
              for it: bind all inputs and outputs on {}, and run once on these shapes beforehand",
             self.device()
         );
+        Ok(())
+    }
+}
+
+impl Transport for Streams {
+    unsafe fn transfer(&mut self, from: Buffer, to: Buffer, interrupt: &Interrupt) -> Result<()> {
+        let (source, target, bytes) = (from.address(), to.address(), from.len());
+        // SAFETY: the caller's promise, and the stage is pinned.
+        unsafe {
+            match (from.is_on_host(), to.is_on_host()) {
+                (true, _) => self.with_host(interrupt, |it| it.upload(target, source, bytes)),
+                (_, true) => self.with_host(interrupt, |it| it.download(target, source, bytes)),
+                _ => self.compute().copy(target, source, bytes),
+            }
+        }
+    }
+
+    fn wait(&mut self, interrupt: &Interrupt) -> Result<()> {
+        if self.is_busy {
+            self.check_not_captured()?;
+            match &self.end {
+                Some(end) => self.compute.catch_up(end, interrupt)?,
+                None => self.compute.synchronize(interrupt)?,
+            }
+            self.is_busy = false;
+        }
         Ok(())
     }
 }

@@ -20,7 +20,7 @@ use crate::device::gpu::{
         pool::reach,
         weights::{Picked, pitch},
     },
-    launch::{Series, Walk},
+    launch::{Definition, Series, Template, Walk},
     tiles::GemmSize,
 };
 
@@ -227,8 +227,18 @@ pub fn convolution(
         ),
         None => RightOperand::Computed(Packer::new(builder, step, kernel, tap_axes)),
     };
+    let value = match sliding {
+        Sliding::Forward => "Forward",
+        Sliding::Phased => "Phased",
+        Sliding::Spread => "Spread",
+    };
+    let parameters = [
+        Definition::Number("RANK", rank),
+        Definition::Choice { name: "SLIDING", among: "Sliding", value },
+        Definition::Flag("CHANNELS_INNERMOST", channels_innermost),
+    ];
     let spec = GemmSpec {
-        left_shape: format!("Im2col<{rank}, Sliding::{sliding:?}, {channels_innermost}>"),
+        left_shape: Template("Im2col", parameters.into()),
         kernel,
         left_run,
         right,

@@ -20,6 +20,7 @@ use crate::device::gpu::{
         has_runs_along,
         weights::{Picked, pitch},
     },
+    launch::Template,
     launch::Walk,
     tiles::GemmSize,
 };
@@ -87,7 +88,8 @@ fn with_right_operand(
     let packs_weights = matches!(right, RightOperand::Weights(_) | RightOperand::Quantized(_));
     let packs_each_run = matches!(right, RightOperand::Computed(_));
     let left_run = known_k.map_or(1, |k| kernel.left_run(k));
-    let spec = GemmSpec { left_shape: "Matrix".into(), kernel, left_run, right, likely };
+    let spec =
+        GemmSpec { left_shape: Template("Matrix", Vec::new()), kernel, left_run, right, likely };
     let gemm = Gemm::new(builder, step, spec);
     let plan = move |layouts: &Layouts| {
         let (mut gemms, rows) = arrange(layouts, packs_weights);

@@ -15,7 +15,7 @@ use super::{GemmKernel, Packer, Unpacked};
 use crate::device::gpu::{
     chip::Chip,
     kernels::{KernelBuilder, block_weights::BlockWeights, epilogue},
-    launch::{Arguments, Dispatch, Recipe, Scales, Series, Variant, Walk},
+    launch::{Arguments, Dispatch, Recipe, Scales, Series, Template, Variant, Walk},
     tiles::{GemmSize, Tile, Tiling},
 };
 
@@ -39,7 +39,7 @@ pub enum RightOperand {
 /// What a step fixes about its products before any size is known.
 pub struct GemmSpec {
     /// The type of `left_operand.h`.
-    pub left_shape: String,
+    pub left_shape: Template,
     pub kernel: GemmKernel,
     /// See [`GemmKernel::left_run`].
     pub left_run: usize,
@@ -96,8 +96,8 @@ impl Gemm {
     pub fn new(builder: &mut KernelBuilder, step: &Step, spec: GemmSpec) -> Self {
         let [left, right] = [0, 1].map(|operand| step.inputs[operand].dtype);
         let (right, weights) = match &spec.right {
-            RightOperand::Quantized(weights) => (left, weights.format.type_name()),
-            _ => (right, "Unquantized".into()),
+            RightOperand::Quantized(weights) => (left, weights.format.template()),
+            _ => (right, Template("Unquantized", Vec::new())),
         };
         let sum = sum_type(step);
         let candidates = spec.kernel.tiles(sum);
@@ -113,14 +113,15 @@ impl Gemm {
         let common = recipe(spec.kernel.file())
             .element("Left", left)
             .element("Right", right)
-            .alias("Weights", &weights)
-            .alias("LeftShape", &spec.left_shape)
+            .template("Weights", weights)
+            .template("LeftShape", spec.left_shape)
             .number("LEFT_RUN", spec.left_run)
             .flag("RIGHT_QUADS", !matches!(spec.right, RightOperand::InPlace));
         let mut tiles = Vec::new();
         for &Tiling { tile, .. } in &tilings {
             if tiles.iter().all(|(known, _)| *known != tile) {
-                tiles.push((tile, builder.variant(tile.define(common.clone()))));
+                let recipe = tile.define(common.clone(), builder.hardware.actual.wave_size);
+                tiles.push((tile, builder.variant(recipe)));
             }
         }
         let splits = tilings.iter().any(|tiling| tiling.splits > 1);
@@ -171,8 +172,8 @@ impl Gemm {
         tile_order(arguments.bound(splits * outputs), tiles, sizes);
         left_shape(arguments.ints(right_strides).walk(&gemms.batch));
         let grid = [tiles.iter().product::<usize>() * sizes.batch, splits];
-        let threads = tiling.tile.threads(self.chip.wave_size);
-        dispatches.push(Dispatch::grid(variant, grid, threads, &mut arguments)?);
+        let work = tiling.tile.block[0] * tiling.tile.block[1] * tiling.k_per_split(sizes);
+        dispatches.push(Dispatch::grid(variant, grid, &mut arguments)?.with_block_work(work));
 
         if let Some(partial_sums) = self.partial_sums.as_ref().filter(|_| splits > 1) {
             let row_quads = columns.size.div_ceil(4);

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use pumice::{
-    Arch, DType, DeviceChoice, Model, Options, Outputs, Result, RunOptions, Session,
+    DType, DeviceChoice, Model, Options, Outputs, Result, RunOptions, Session,
     cases::{Tolerance, compare},
     deadline,
 };
@@ -33,8 +33,9 @@ pub fn check(subject: &Subject, kind: &Kind) -> Result<()> {
     let on_cpu = options.clone().device(DeviceChoice::Cpu);
     let options = options.matrix_unit(kind.uses_matrix_unit);
     // This spares the second runtime from compiling it all again.
-    let arch = [Arch::Gpu(subject.device.properties().target.clone())];
-    let compiled = model.compile(&arch, &options.clone().toolchain(subject.toolchain.clone()))?;
+    let mut compiling = subject.options.clone().matrix_unit(kind.uses_matrix_unit);
+    kind.frame_format.map_or(Ok(()), |format| compiling.set("frame_format", format))?;
+    let compiled = model.compile(std::slice::from_ref(&subject.gpu.arch), &compiling)?;
     let compiled = Model::from_bytes(compiled.to_bytes())?;
 
     for (runtime, graphs, runs) in

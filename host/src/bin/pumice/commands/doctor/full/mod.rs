@@ -9,20 +9,19 @@ mod kinds;
 mod subject;
 mod timings;
 
-use pumice::gpu::driver::Device;
-
 use super::report::{GpuReport, Report};
 use crate::output;
+pub use subject::Identity;
 use subject::Subject;
 
-/// Adds the verdicts and timings of `device` to `gpu`, and what is wrong to `report`.
-pub fn examine(report: &mut Report, gpu: &mut GpuReport, device: Device) {
-    let subject = match Subject::open(device) {
+/// Adds the verdicts and timings of the GPU with this `identity` to `gpu`, and what is wrong to `report`.
+pub fn examine(report: &mut Report, gpu: &mut GpuReport, identity: &Identity) {
+    let subject = match Subject::open(identity) {
         Ok(subject) => subject,
         Err(cause) => return gpu.fail(report, "to open", cause),
     };
     output::keep_warnings();
-    let works = || device.check_alive().is_ok() && !device.is_stalled();
+    let Identity { name: device, works, .. } = identity;
     // ROCm may abort the process on a fault, and then the last of these lines says where.
     let announce = |what: &str| output::complain("checking", &format_args!("{device}: {what}"));
     for kind in kinds::ALL {

@@ -3,11 +3,8 @@
 use std::time::Duration;
 
 use pumice::{
-    DeviceChoice, Options, Result, Runtime,
-    gpu::{
-        Toolchain,
-        driver::{Device, Platform},
-    },
+    Arch, Options, Result, Runtime,
+    gpu::{Toolchain, driver::MatrixUnit},
 };
 
 use crate::toolchain;
@@ -15,28 +12,31 @@ use crate::toolchain;
 /// How long the runs of one model may take.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
-/// A GPU, opened without graphs and with them.
-pub struct Subject {
-    pub device: Device,
-    pub toolchain: Toolchain,
+/// A GPU, whatever drives it.
+pub struct Identity<'a> {
+    /// As `--device` takes it.
+    pub name: String,
+    pub arch: Arch,
+    pub matrix_unit: Option<MatrixUnit>,
+    /// Whether it is neither lost nor stalled.
+    pub works: &'a dyn Fn() -> bool,
+}
+
+/// That GPU, opened without graphs and with them.
+pub struct Subject<'a> {
+    pub gpu: &'a Identity<'a>,
+    /// What names it and compiles for it.
+    pub options: Options,
     pub plain: Runtime,
     pub graphs: Runtime,
 }
 
-impl Subject {
-    pub fn open(device: Device) -> Result<Self> {
-        let choice = match device.driver().platform() {
-            Platform::Rocm => DeviceChoice::Rocm,
-            Platform::Cuda => DeviceChoice::Cuda,
-        };
-        let mut toolchain = toolchain::parallel();
-        toolchain.progress = None;
-        let options = Options::new().device(choice).device_id(device.ordinal());
-        let options = options.cpu_fallback(false).toolchain(toolchain.clone());
-        let (plain, graphs) = (
-            Runtime::new(&options.clone().hip_graph(false))?,
-            Runtime::new(&options.hip_graph(true))?,
-        );
-        Ok(Self { device, toolchain, plain, graphs })
+impl<'a> Subject<'a> {
+    pub fn open(gpu: &'a Identity<'a>) -> Result<Self> {
+        let toolchain = Toolchain { progress: None, ..toolchain::parallel() };
+        let mut options = Options::new().toolchain(toolchain);
+        options.set("device", &gpu.name)?;
+        let open = |graphs| Runtime::new(&options.clone().cpu_fallback(false).hip_graph(graphs));
+        Ok(Self { gpu, plain: open(false)?, graphs: open(true)?, options })
     }
 }

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use pumice::{
     Bindings, DType, DeviceBuffer, Options, Result, RunOptions, Runtime, Session, deadline,
-    gpu::driver::MatrixUnit,
 };
 
 use super::{
@@ -77,7 +76,7 @@ fn product(dtype: DType, side: usize) -> Result<ModelBuilder> {
 }
 
 fn products(subject: &Subject, side: usize, figures: &mut Section) -> Result<()> {
-    let unit = MatrixUnit::of(&subject.device.properties().target);
+    let unit = subject.gpu.matrix_unit;
     for dtype in [DType::F32, DType::F16, DType::BF16, DType::I8] {
         let (model, unit) = (product(dtype, side)?, unit.filter(|it| it.multiplies([dtype; 2])));
         for way in [None].into_iter().chain(unit.map(Some)) {

@@ -1,4 +1,4 @@
-//! Waiting for the GPU by polling, since neither runtime's own wait takes a deadline.
+//! Waiting for the GPU by polling, since no API's own wait can be interrupted.
 
 use std::{
     thread,
@@ -14,10 +14,7 @@ const SLEEP_DIVISOR: u32 = 32;
 const LONGEST_SLEEP: Duration = Duration::from_millis(5);
 
 /// Returns when `is_done` says yes or fails. Fails with `Deadline` if `interrupt` comes first.
-pub(super) fn until(
-    interrupt: &Interrupt,
-    mut is_done: impl FnMut() -> Result<bool>,
-) -> Result<()> {
+pub fn until(interrupt: &Interrupt, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
     let start = Instant::now();
     while !is_done()? {
         let late = |cause| error!(Deadline, "{cause} while the GPU was still working");

@@ -1,0 +1,169 @@
+// GEMMs of 8-bit or 16-bit values, which stay that narrow in LDS. The right operand is packed, by the
+// host or by pack.comp. With LEFT, RIGHT and SUM defined as GLSL's types, cooperative matrices multiply
+// them. Otherwise each thread does, with dot products of bytes, or products of halves that sum in f32.
+
+#version 460
+#extension GL_GOOGLE_include_directive : require
+#extension GL_EXT_integer_dot_product : require
+#ifdef SUM
+#include "cooperative.glsl"
+#endif
+#include "prelude.glsl"
+#include "product_arguments.glsl"
+
+// A chunk is 16 bytes along K. The weights are [K / SLAB][N][SLAB], padded with zeros.
+const int PER_CHUNK = 16 / SIZE_OF(Left), CHUNKS = TILE_K / PER_CHUNK, SLAB_CHUNKS = 4, SLAB = SLAB_CHUNKS * PER_CHUNK;
+// Weights of one byte that meet 16-bit floats are widened on their way to LDS.
+const bool WIDENS = SIZE_OF(Right) < SIZE_OF(Left);
+const int LEFT_TURNS = TURNS_FOR(TILE_M, CHUNKS), RIGHT_TURNS = TURNS_FOR(TILE_N, CHUNKS);
+
+#ifdef SUM
+// The waves stand in so many rows. Their rows of fragments alternate, so that a pass is a run of the tile's.
+GIVEN(0) int WAVES_M = 2;
+const int FRAGMENTS_M = TILE_M / WAVES_M / FRAGMENT, FRAGMENTS_N = TILE_N / (THREADS / WAVE_SIZE / WAVES_M) / FRAGMENT;
+const int PASS_FRAGMENTS = FRAGMENTS_M > 1 ? 2 : 1, PASS_ROWS = PASS_FRAGMENTS * WAVES_M * FRAGMENT;
+#else
+// The threads stand in rows of ABREAST, and each has every so many of the tile's rows and columns.
+const int ABREAST = 16, DEEP = THREADS / ABREAST, THREAD_M = TILE_M / DEEP, THREAD_N = TILE_N / ABREAST;
+const int PASS_ROWS = TILE_M < 32 ? TILE_M : 32;
+#endif
+
+// LDS is counted in halves of chunks. A stage has the left operand's lines and then the right one's,
+// each a chunk longer than it need be, which spreads them over the banks.
+const int PITCH = 2 * (CHUNKS + 1), STAGE = (TILE_M + TILE_N) * PITCH, STAGES = 2 * 8 * STAGE <= SHARED_BYTES ? 2 : 1;
+const int SUM_PITCH = TILE_N / 2 + 2;
+shared uvec2 lds[STAGES * STAGE > PASS_ROWS * SUM_PITCH ? STAGES * STAGE : PASS_ROWS * SUM_PITCH];
+
+uvec4 read_chunk(const int at) { return uvec4(lds[at], lds[at + 1]); }
+void write_chunk(const int at, const uvec4 chunk) { lds[at] = chunk.xy, lds[at + 1] = chunk.zw; }
+
+#ifdef SUM
+SumFragment(SUM) sums[FRAGMENTS_M * FRAGMENTS_N];
+
+int wave_row(const int down) { return (down * WAVES_M + int(gl_SubgroupID % WAVES_M)) * FRAGMENT; }
+int wave_column(const int across) { return (int(gl_SubgroupID / WAVES_M) * FRAGMENTS_N + across) * FRAGMENT; }
+
+void clear_sums() {
+    UNROLLED for (int i = 0; i < sums.length(); i++) sums[i] = SumFragment(SUM)(0);
+}
+
+void add_products(const int stage) {
+    UNROLLED for (int k = 0; k < TILE_K; k += FRAGMENT_K) {
+        const int first = stage * STAGE + 2 * k / PER_CHUNK;
+        RightFragment(RIGHT) right[FRAGMENTS_N];
+        UNROLLED for (int j = 0; j < FRAGMENTS_N; j++) coopMatLoad(right[j], lds, first + (TILE_M + wave_column(j)) * PITCH, PITCH, BY_COLUMNS);
+        UNROLLED for (int i = 0; i < FRAGMENTS_M; i++) {
+            LeftFragment(LEFT) left;
+            coopMatLoad(left, lds, first + wave_row(i) * PITCH, PITCH, BY_ROWS);
+            UNROLLED for (int j = 0; j < FRAGMENTS_N; j++) sums[i * FRAGMENTS_N + j] = coopMatMulAdd(left, right[j], sums[i * FRAGMENTS_N + j]);
+        }
+    }
+}
+
+void write_rows(const int pass) {
+    UNROLLED for (int i = 0; i < sums.length(); i++) {
+        const int down = i / FRAGMENTS_N, at = wave_row(down % PASS_FRAGMENTS) * SUM_PITCH + wave_column(i % FRAGMENTS_N) / 2;
+        if (down / PASS_FRAGMENTS == pass) coopMatStore(sums[i], lds, at, SUM_PITCH, BY_ROWS);
+    }
+}
+#else
+uint sums[THREAD_M * THREAD_N];
+
+void clear_sums() {
+    UNROLLED for (int i = 0; i < sums.length(); i++) sums[i] = 0;
+}
+
+// Adds the products of a word of each operand.
+uint add_words(const uint left, const uint right, const uint sum) {
+    if (Left == U8 && Right == U8) return sum + dotPacked4x8EXT(left, right);
+    if (Left == U8) return sum + uint(dotPacked4x8EXT(int(right), left));
+    if (Left == I8) return sum + uint(dotPacked4x8EXT(int(left), int(right)));
+    const vec2 x = vec2(unpackFloat2x16(left)), y = vec2(unpackFloat2x16(right));
+    return floatBitsToUint(fma(x.y, y.y, fma(x.x, y.x, uintBitsToFloat(sum))));
+}
+
+void add_products(const int stage) {
+    const int left_at = stage * STAGE + line_in(0, ABREAST) * PITCH, right_at = stage * STAGE + (TILE_M + item_among(ABREAST)) * PITCH;
+    ROLLED for (int part = 0; part < 2 * CHUNKS; part++) {
+        uvec2 right[THREAD_N];
+        UNROLLED for (int j = 0; j < THREAD_N; j++) right[j] = lds[right_at + j * ABREAST * PITCH + part];
+        UNROLLED for (int i = 0; i < THREAD_M; i++) {
+            const uvec2 left = lds[left_at + i * DEEP * PITCH + part];
+            UNROLLED for (int j = 0; j < THREAD_N; j++) {
+                sums[i * THREAD_N + j] = add_words(left.y, right[j].y, add_words(left.x, right[j].x, sums[i * THREAD_N + j]));
+            }
+        }
+    }
+}
+
+void write_rows(const int pass) {
+    UNROLLED for (int i = 0; i < sums.length(); i++) {
+        const int row = i / THREAD_N * DEEP, column = item_among(ABREAST) + i % THREAD_N * ABREAST;
+        if (row / PASS_ROWS == pass) lds[(row % PASS_ROWS + line_in(0, ABREAST)) * SUM_PITCH + (column >> 1)][column & 1] = sums[i];
+    }
+}
+#endif
+
+Position rows[LEFT_TURNS];
+int columns[RIGHT_TURNS];
+uvec4 left_chunks[LEFT_TURNS], right_chunks[RIGHT_TURNS];
+
+// Rows and columns past the end repeat the last, and are never stored.
+void start() {
+    UNROLLED for (int turn = 0; turn < LEFT_TURNS; turn++) rows[turn] = row_at(min(first_row + line_in(turn, CHUNKS), a.m - 1));
+    UNROLLED for (int turn = 0; turn < RIGHT_TURNS; turn++) columns[turn] = min(first_column + line_in(turn, CHUNKS), a.n - 1);
+    clear_sums();
+}
+
+// Pushes so many `bytes` of `words` into a chunk from its far end, which fills it in order with no indexing.
+void push(inout uvec4 chunk, const uvec4 words, const int bytes) {
+    if (bytes < 4) chunk = chunk >> 8 * bytes | uvec4(chunk.yzw, words.x) << 32 - 8 * bytes;
+    else chunk = bytes == 4 ? uvec4(chunk.yzw, words.x) : bytes == 8 ? uvec4(chunk.zw, words.xy) : words;
+}
+
+void fetch_left(const int first) {
+    UNROLLED for (int at = 0; at < PER_CHUNK; at += LEFT_RUN) {
+        const Position step = step_at(first + at);
+        UNROLLED for (int turn = 0; turn < LEFT_TURNS; turn++) {
+            Address run;
+            uvec4 words = uvec4(0);
+            if (locate_left(rows[turn] + step, run) && first + at < k_end && has_line(turn, TILE_M, CHUNKS)) {
+                words = LEFT_RUN == 1 ? load_bits(Left, run, 0).xxxx : LEFT_RUN == 4 ? load_aligned(Left, run).low : FourWords(run).at;
+            }
+            push(left_chunks[turn], words, LEFT_RUN * SIZE_OF(Left));
+        }
+    }
+}
+
+void fetch_step(const int k) {
+    const int item = item_among(CHUNKS), first = k + item * PER_CHUNK, slab = k + (item >> 2) * SLAB;
+    fetch_left(first);
+    UNROLLED for (int turn = 0; turn < RIGHT_TURNS; turn++) {
+        right_chunks[turn] = uvec4(0);
+        if (slab >= k_end || !has_line(turn, TILE_N, CHUNKS)) continue;
+        UNROLLED for (int at = 0; at < (Weights_BlockWeights ? PER_CHUNK : 0); at += 4) {
+            const vec4 quad = first + at < k_end ? weights_down(quantized_right(), first + at, columns[turn]) : vec4(0);
+            push(right_chunks[turn], narrow(Left, F32, quad_of(quad)).low, 8);
+        }
+        const Address chunk = place(Right, a.right, product.of[1] + columns[turn] * SLAB + (item & 3) * PER_CHUNK + slab * a.right_k_stride);
+        if (WIDENS) right_chunks[turn].xy = TwoWords(chunk).at;
+        else if (!Weights_BlockWeights) right_chunks[turn] = FourWords(chunk).at;
+    }
+}
+
+uvec2 widened(const uint bytes) { return narrow(Left, Right, wide(Right, Packed(uvec4(bytes), uvec4(0)))).low.xy; }
+
+void deliver(const int stage) {
+    const int first = stage * STAGE + 2 * item_among(CHUNKS);
+    UNROLLED for (int turn = 0; turn < LEFT_TURNS; turn++) {
+        if (has_line(turn, TILE_M, CHUNKS)) write_chunk(first + line_in(turn, CHUNKS) * PITCH, left_chunks[turn]);
+    }
+    UNROLLED for (int turn = 0; turn < RIGHT_TURNS; turn++) {
+        const uvec4 chunk = WIDENS ? uvec4(widened(right_chunks[turn].x), widened(right_chunks[turn].y)) : right_chunks[turn];
+        if (has_line(turn, TILE_N, CHUNKS)) write_chunk(first + (TILE_M + line_in(turn, CHUNKS)) * PITCH, chunk);
+    }
+}
+
+Quad finished_sums(const int line, const int quad) { return wide(Sum, Packed(read_chunk(line * SUM_PITCH + 2 * quad), uvec4(0))); }
+
+#include "product_course.glsl"
