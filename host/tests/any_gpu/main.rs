@@ -40,8 +40,11 @@ fn on(stream: &Stream) -> Options {
 #[test]
 #[ignore = "needs a GPU or the stand-in, named by PUMICE_DEVICE"]
 fn threads_get_their_own_answers_under_each_way_to_use_streams() -> Result<()> {
-    let stream = new_stream()?;
-    for base in [options(), on(&stream), options().compute_stream(CallerStream::DEFAULT)] {
+    // Vulkan has no streams to lend.
+    let stream = Runtime::new(&options())?.driver_device().map(Stream::new).transpose()?;
+    let lent =
+        stream.iter().flat_map(|it| [on(it), options().compute_stream(CallerStream::DEFAULT)]);
+    for base in lent.chain([options()]) {
         for (graphs, separate) in [(false, false), (false, true), (true, false), (true, true)] {
             let options = base.clone().hip_graph(graphs).separate_copies(separate);
             let session = &Session::new(spread(), &options)?;
@@ -182,7 +185,7 @@ fn asynchronous_runs_chain_on_the_callers_stream() -> Result<()> {
 
 #[test]
 #[ignore = "needs a GPU or the stand-in, named by PUMICE_DEVICE"]
-fn a_run_joins_a_capture_that_the_caller_began() -> Result<()> {
+fn a_run_joins_a_capture_of_the_callers_stream() -> Result<()> {
     let stream = new_stream()?;
     for (graphs, warm_ups) in [(false, 0), (false, 1), (true, 0), (true, 3)] {
         let session = Session::new(spread(), &on(&stream).hip_graph(graphs))?;

@@ -15,7 +15,8 @@ pub mod step;
 use std::{env, fs, path::Path, sync::Arc};
 
 use pumice::gpu::{
-    CompileTarget, Gpu, GpuOptions, GpuPreparation, ModelSettings, Tile, Tiling,
+    CompileTarget, Gpu, GpuOptions, GpuPreparation, ModelSettings, Tile, Tiling, VulkanGpu,
+    VulkanOptions,
     driver::{MatrixUnit, Platform, Target},
 };
 use pumice_core::{
@@ -37,11 +38,58 @@ fn setting(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("{name} is not set: see .ci/amd-kernels"))
 }
 
-fn open_gpu() -> Arc<Gpu> {
+/// What the tests need of a GPU, whatever drives it.
+trait AnyGpu: Device {
+    fn preparation(&self, settings: ModelSettings) -> GpuPreparation<'_>;
+    fn all_notes(&self) -> Vec<String>;
+    fn matrix_trials(&self) -> Vec<Forced>;
+}
+
+impl AnyGpu for Gpu {
+    fn preparation(&self, settings: ModelSettings) -> GpuPreparation<'_> {
+        self.begin_with(settings, None)
+    }
+
+    fn all_notes(&self) -> Vec<String> {
+        self.notes()
+    }
+
+    fn matrix_trials(&self) -> Vec<Forced> {
+        matrix_trials_for(&self.driver_device().properties().target)
+    }
+}
+
+impl AnyGpu for VulkanGpu {
+    fn preparation(&self, settings: ModelSettings) -> GpuPreparation<'_> {
+        self.begin_with(settings, None)
+    }
+
+    fn all_notes(&self) -> Vec<String> {
+        self.notes()
+    }
+
+    fn matrix_trials(&self) -> Vec<Forced> {
+        let unit = self.adapter().matrix_unit;
+        matrix_trials(Some(unit), unit == MatrixUnit::Cooperative)
+    }
+}
+
+fn open_vulkan(options: VulkanOptions) -> Arc<VulkanGpu> {
+    Arc::new(VulkanGpu::open(options, ExtendStrategy::default(), Budget::new(None)).unwrap())
+}
+
+fn open_gpu() -> Arc<dyn AnyGpu> {
     let platform = match setting("PUMICE_PLATFORM").as_str() {
         "rocm" => Platform::Rocm,
         "cuda" => Platform::Cuda,
-        other => panic!("{other} is neither rocm nor cuda"),
+        "vulkan" => return open_vulkan(VulkanOptions::default()),
+        "vulkan-plain" => {
+            return open_vulkan(VulkanOptions {
+                cooperative_matrices: false,
+                ..Default::default()
+            });
+        }
+        other => panic!("{other} is none of rocm, cuda, vulkan and vulkan-plain"),
     };
     let options = GpuOptions { platform, capture_graphs: true, ..GpuOptions::default() };
     Arc::new(Gpu::open(options, ExtendStrategy::default(), Budget::new(None)).unwrap())
@@ -84,9 +132,9 @@ fn hoard_cases(gpu: Arc<dyn Device>, preparation: &mut GpuPreparation, cases: &[
 }
 
 /// A GPU that has compiled the kernels of `cases`.
-fn gpu_for(cases: &[Case]) -> Arc<Gpu> {
+fn gpu_for(cases: &[Case]) -> Arc<dyn Device> {
     let gpu = open_gpu();
-    let mut preparation = gpu.begin_with(ModelSettings::default(), None);
+    let mut preparation = gpu.preparation(ModelSettings::default());
     hoard_cases(gpu.clone(), &mut preparation, cases);
     preparation.compile().unwrap_or_else(|cause| panic!("{cause}"));
     gpu.clone()
@@ -139,18 +187,21 @@ fn plain_trials() -> Vec<Forced> {
     untuned(&groups).chain(tiles).chain([stacked]).collect()
 }
 
-/// Each expects the matrix unit where `target` has one for its types, and else the plain kernel.
-fn matrix_trials(target: &Target) -> Vec<Forced> {
+fn matrix_trials_for(target: &Target) -> Vec<Forced> {
+    // Mixed arithmetic is no faster for attention than the plain kernel's.
     let unit = MatrixUnit::of(target);
+    matrix_trials(unit, unit != Some(MatrixUnit::Mixed))
+}
+
+/// Each expects the matrix `unit` where that takes its types, and else the plain kernel.
+fn matrix_trials(unit: Option<MatrixUnit>, attends_on_unit: bool) -> Vec<Forced> {
     let is_multiplied = |trial: &Trial| {
         let [left, right] = trial.types();
         let types = [left, if right == DType::F8E4M3 { left } else { right }];
         unit.is_some_and(|unit| unit.multiplies(types))
     };
     let mut attentions = matrix_unit::attentions();
-    // Mixed arithmetic is no faster for attention than the plain kernel's.
-    let plain =
-        attentions.split_off(if unit == Some(MatrixUnit::Mixed) { 0 } else { attentions.len() });
+    let plain = attentions.split_off(if attends_on_unit { attentions.len() } else { 0 });
     let expecting =
         |trial: Trial| if is_multiplied(&trial) { trial.on_matrix_unit() } else { trial };
     let trials = matrix_unit::products().into_iter().chain(attentions).map(expecting).chain(plain);
@@ -179,16 +230,16 @@ fn prepare_trials(
     prepared
 }
 
-fn check_trials(gpu: &Gpu, settings: ModelSettings, mut trials: Vec<Forced>) {
+fn check_trials(gpu: &dyn AnyGpu, settings: ModelSettings, mut trials: Vec<Forced>) {
     trials.retain(|(trial, _)| is_asked_for(&trial.name));
-    let mut preparation = gpu.begin_with(settings, None);
+    let mut preparation = gpu.preparation(settings);
     let trials = prepare_trials(&mut preparation, trials);
     preparation.compile().unwrap_or_else(|cause| panic!("{cause}"));
     let failure = |(trial, kernel): (Trial, _)| {
         println!("{}", trial.name);
         trial.check(gpu, kernel).err().map(|why| format!("{}: {why}", trial.name))
     };
-    let failures: Vec<_> = trials.into_iter().filter_map(failure).chain(gpu.notes()).collect();
+    let failures: Vec<_> = trials.into_iter().filter_map(failure).chain(gpu.all_notes()).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
@@ -196,18 +247,14 @@ fn check_trials(gpu: &Gpu, settings: ModelSettings, mut trials: Vec<Forced>) {
 #[ignore = "needs a GPU or the stand-in"]
 fn every_plain_kernel_and_tile_matches() {
     let settings = ModelSettings { matrix_unit: false, ..ModelSettings::default() };
-    check_trials(&open_gpu(), settings, plain_trials());
+    check_trials(&*open_gpu(), settings, plain_trials());
 }
 
 #[test]
 #[ignore = "needs a GPU or the stand-in"]
 fn every_matrix_kernel_and_tile_matches() {
     let gpu = open_gpu();
-    check_trials(
-        &gpu,
-        ModelSettings::default(),
-        matrix_trials(&gpu.driver_device().properties().target),
-    );
+    check_trials(&*gpu, ModelSettings::default(), gpu.matrix_trials());
 }
 
 #[test]
@@ -279,11 +326,40 @@ fn check_compiled(
     gpu.clone()
 }
 
+/// Those of `PUMICE_MODELS`, in f32 and in f16.
+fn hoard_models(gpu: Arc<dyn Device>, preparation: &mut GpuPreparation) {
+    for path in env::split_paths(&setting("PUMICE_MODELS")) {
+        let bytes = Bytes::new(fs::read(&path).unwrap_or_else(|why| panic!("{path:?}: {why}")));
+        let load = || Model::load(&bytes, &mut pumice_core::onnx::NoExternalData).unwrap();
+        hoard(gpu.clone(), preparation, &load(), false);
+        hoard(gpu.clone(), preparation, &in_halves(load()), false);
+    }
+}
+
+fn hoard_decoder_steps(gpu: Arc<dyn Device>, preparation: &mut GpuPreparation) {
+    for case in decoder_steps() {
+        hoard(gpu.clone(), preparation, &case.model(true).0, false);
+        hoard(gpu.clone(), preparation, &in_halves(case.model(false).0), false);
+    }
+}
+
+/// `.ci/vulkan-radv` reads what the driver then says of the pipelines.
+#[test]
+#[ignore = "needs a Vulkan driver and the real models"]
+fn matrix_trials_and_models_compile_on_vulkan() {
+    let gpu = open_vulkan(VulkanOptions { only_compiles: true, ..Default::default() });
+    let mut preparation = gpu.preparation(ModelSettings::default());
+    prepare_trials(&mut preparation, gpu.matrix_trials());
+    hoard_models(gpu.clone(), &mut preparation);
+    preparation.compile().unwrap_or_else(|cause| panic!("{cause}"));
+    assert_eq!(gpu.notes(), [""; 0]);
+}
+
 #[test]
 #[ignore = "needs AMD's compiler"]
 fn matrix_trials_compile_without_spills() {
     let gpu = check_compiled(|gpu, preparation| {
-        drop(prepare_trials(preparation, matrix_trials(&gpu.name().parse().unwrap())))
+        drop(prepare_trials(preparation, matrix_trials_for(&gpu.name().parse().unwrap())))
     });
     let faults = instructions::faults(gpu.name(), &gpu.code_objects());
     assert!(faults.is_empty(), "for {}:\n{}", gpu.name(), faults.join("\n"));
@@ -294,24 +370,14 @@ fn matrix_trials_compile_without_spills() {
 fn plain_trials_and_models_compile_without_spills() {
     check_compiled(|gpu, preparation| {
         prepare_trials(preparation, plain_trials());
-        for path in env::split_paths(&setting("PUMICE_MODELS")) {
-            let bytes = Bytes::new(fs::read(&path).unwrap_or_else(|why| panic!("{path:?}: {why}")));
-            let load = || Model::load(&bytes, &mut pumice_core::onnx::NoExternalData).unwrap();
-            hoard(gpu.clone(), preparation, &load(), false);
-            hoard(gpu.clone(), preparation, &in_halves(load()), false);
-        }
+        hoard_models(gpu.clone(), preparation);
     });
 }
 
 #[test]
 #[ignore = "needs AMD's compiler"]
 fn decoder_steps_compile_without_spills() {
-    check_compiled(|gpu, preparation| {
-        for case in decoder_steps() {
-            hoard(gpu.clone(), preparation, &case.model(true).0, false);
-            hoard(gpu.clone(), preparation, &in_halves(case.model(false).0), false);
-        }
-    });
+    check_compiled(|gpu, preparation| hoard_decoder_steps(gpu.clone(), preparation));
 }
 
 #[test]
