@@ -1,8 +1,8 @@
 """Time Pumice beside PyTorch's CUDA-graph replay, with seeded weights and inputs on the device.
 
 At batch 1 PyTorch runs through `torch.compile`. In int8, with f16 between the products, the peer is
-Pumice's own f16, and for Vulkan it is Pumice on CUDA. Each case is prepared in a process of its own,
-and then they are timed in turn.
+Pumice's own f16, and for Vulkan it is Pumice on CUDA. Each case is prepared in a process of its
+own, and then they are timed in turn.
 """
 
 import argparse

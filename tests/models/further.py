@@ -1,4 +1,4 @@
-"""Architectures that differ from the usual ones in their kinds of layer. All have seeded weights."""
+"""Architectures that differ from the usual ones in their kinds of layer, with seeded weights."""
 
 import numpy as np
 import torch

@@ -12,12 +12,10 @@ use pumice_core::{
 };
 
 use super::{
-    Arguments,
+    Arguments, BLOCK,
     arguments::{Base, LIMIT, Pointer},
 };
 
-/// The threads in a block of every kernel that has no tiles, as in `platform.h`.
-pub const BLOCK: usize = 256;
 /// Every API takes 4 KiB of arguments.
 pub const MAX_ARGUMENT_WORDS: usize = 1024;
 const MAX_GRID_ROWS: usize = 65_535;

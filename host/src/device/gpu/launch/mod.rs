@@ -9,6 +9,6 @@ mod recipe;
 mod walk;
 
 pub use arguments::Arguments;
-pub use dispatch::{BLOCK, Dispatch, Function, MAX_ARGUMENT_WORDS, Series, Variant};
-pub use recipe::{Definition, Recipe, Scales, Template};
+pub use dispatch::{Dispatch, Function, MAX_ARGUMENT_WORDS, Series, Variant};
+pub use recipe::{BLOCK, Definition, Recipe, Scales, Template};
 pub use walk::{Axis, Walk};

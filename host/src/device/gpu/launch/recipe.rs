@@ -7,7 +7,8 @@ use pumice_core::{
     tensor::{DType, Scalar},
 };
 
-use super::BLOCK;
+/// The threads in a block of every kernel that has no tiles, as in `platform.h`.
+pub const BLOCK: usize = 256;
 
 type Name = &'static str;
 

@@ -226,7 +226,8 @@ impl Driver {
 
     /// Has `destroy` called on the same terms.
     pub fn destroy(&'static self, destroy: impl FnOnce(&ash::Device) + Send + 'static) {
-        struct Doomed(&'static Driver, Option<Box<dyn FnOnce(&ash::Device) + Send>>);
+        type Destroy = Box<dyn FnOnce(&ash::Device) + Send>;
+        struct Doomed(&'static Driver, Option<Destroy>);
         impl Drop for Doomed {
             fn drop(&mut self) {
                 if let (Ok(_within), Some(destroy)) = (self.0.enter(), self.1.take()) {

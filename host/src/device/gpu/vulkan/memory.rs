@@ -59,8 +59,9 @@ impl Allocation {
                     call!(driver, map_memory(memory, 0, vk::WHOLE_SIZE, Default::default()))?;
                 new.region.mapping = Some(start.expose_provenance());
             }
-            new.address.0 =
-                driver.call("", |raw| Ok(raw.get_buffer_device_address(&info)))? as usize;
+            new.address.0 = driver
+                .call("vkGetBufferDeviceAddress", |raw| Ok(raw.get_buffer_device_address(&info)))?
+                as usize;
         }
         new.region.is_cached = flags.contains(Flags::HOST_CACHED);
         ensure!(
@@ -74,8 +75,8 @@ impl Allocation {
 
     fn allocate(&mut self, usage: Usage) -> Result<Flags> {
         let driver = self.driver;
-        // SAFETY: the buffer is this one's.
-        let needs = driver.call("", |raw| {
+        let needs = driver.call("vkGetBufferMemoryRequirements", |raw| {
+            // SAFETY: the buffer is this one's.
             Ok(unsafe { raw.get_buffer_memory_requirements(self.region.buffer) })
         })?;
         let choices: &[Flags] = match usage {

@@ -1,4 +1,4 @@
-"""Compile the shaders to `modules.lzma`, which is checked in so that building Pumice needs no glslang.
+"""Compile the shaders to `modules.lzma`, which is checked in so that a build needs no glslang.
 
 `spirv/archive.rs` describes the format. A module keeps only the names by which the host finds its
 constants and the formula's terms.
