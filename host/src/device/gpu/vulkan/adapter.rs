@@ -51,12 +51,10 @@ pub struct Adapter {
     pub(super) fragments: Vec<Fragment>,
 }
 
-/// A product of cooperative matrices that the driver has.
+/// A product of cooperative matrices, with 16 × 16 sums, that the driver has.
 #[derive(Clone, Copy, Debug)]
 pub struct Fragment {
     pub types: [DType; 2],
-    /// M and N.
-    pub side: u32,
     pub k: u32,
 }
 
@@ -259,14 +257,11 @@ impl Fragment {
             [Component::UINT8, Component::UINT8, Component::UINT32] => [DType::U8; 2],
             _ => return None,
         };
-        let (side, k) = (offer.m_size, offer.k_size);
-        let fits = matches!((side, k), (8 | 16, 8 | 16 | 32)) && offer.n_size == side;
+        // Not lavapipe's 8 × 8: it takes minutes to compile one tile of them.
+        let fits = matches!((offer.m_size, offer.n_size, offer.k_size), (16, 16, 16 | 32));
         let is_plain =
             offer.result_type == offer.c_type && offer.saturating_accumulation == vk::FALSE;
-        (fits && is_plain && offer.scope == vk::ScopeKHR::SUBGROUP).then_some(Self {
-            types,
-            side,
-            k,
-        })
+        (fits && is_plain && offer.scope == vk::ScopeKHR::SUBGROUP)
+            .then_some(Self { types, k: offer.k_size })
     }
 }

@@ -5,8 +5,8 @@
 #extension GL_KHR_memory_scope_semantics : require
 
 // A fragment is FRAGMENT x FRAGMENT sums, and one multiplication takes FRAGMENT_K steps.
-layout(constant_id = 180) const int FRAGMENT = 16;
-layout(constant_id = 181) const int FRAGMENT_K = 16;
+const int FRAGMENT = 16;
+layout(constant_id = 180) const int FRAGMENT_K = 16;
 
 #define LeftFragment(T) coopmat<T, gl_ScopeSubgroup, FRAGMENT, FRAGMENT_K, gl_MatrixUseA>
 #define RightFragment(T) coopmat<T, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT, gl_MatrixUseB>

@@ -49,7 +49,6 @@ pub fn specialise(archive: &Archive, recipe: &Recipe, adapter: &Adapter) -> Resu
     module.set("THREADS", recipe.threads as u64);
     module.set("SHARED_BYTES", shared_bytes.into());
     if let Some(fragment) = fragment {
-        module.set("FRAGMENT", fragment.side.into());
         module.set("FRAGMENT_K", fragment.k.into());
     }
     recipe.definitions.iter().for_each(|definition| define(&mut module, definition));
