@@ -15,8 +15,7 @@ pub const SPIN: Duration = Duration::from_micros(200);
 /// How many times [`SPIN`] a caller waits for its helpers before it sleeps: longer than most tasks.
 const CALLER_SPINS: usize = 10;
 
-/// Whether `condition` came true within [`SPIN`]. It does not yield, which on a busy core would give
-/// away the rest of this thread's time slice.
+/// Whether `condition` came true within [`SPIN`].
 pub fn spin_until(condition: impl Fn() -> bool) -> bool {
     let mut started = None;
     loop {
@@ -29,16 +28,14 @@ pub fn spin_until(condition: impl Fn() -> bool) -> bool {
         if started.get_or_insert_with(Instant::now).elapsed() > SPIN {
             return false;
         }
+        // With more threads than cores, the one that is waited for may need this core.
+        thread::yield_now();
     }
 }
 
 /// Whether `condition` came true in a short wait that follows so many `rounds` of them.
 pub fn back_off(rounds: usize, condition: impl Fn() -> bool) -> bool {
     if rounds < CALLER_SPINS {
-        // With more threads than cores, the one that is waited for may need this core.
-        if rounds > 1 {
-            thread::yield_now();
-        }
         return spin_until(condition);
     }
     // Yielding does not hand the core of a real-time caller to an ordinary helper.
