@@ -1,5 +1,8 @@
 //! The kernels' sources, and the lines that specialise them for a recipe.
 
+use std::{io, sync::LazyLock};
+
+use lzma_rust2::LzmaReader;
 use pumice_core::{Result, error};
 
 use super::formula::{self, type_name};
@@ -8,75 +11,66 @@ use crate::device::gpu::{
     launch::{Definition, Recipe, Template},
 };
 
-#[derive(Clone, Copy)]
-struct SourceFile {
-    name: &'static str,
-    text: &'static str,
-}
-
-macro_rules! source {
-    ($name:expr) => {
-        SourceFile { name: $name, text: include_str!(concat!("../sources/", $name)) }
-    };
-}
+/// The folder `sources`, as `build.rs` has packed it: each file's name and text, each before a NUL.
+const PACKED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hip.lzma"));
 
 /// What every kernel may use, each after those that it needs.
-const HEADERS: &[SourceFile] = &[
-    source!("platform.h"),
-    source!("types.h"),
-    source!("arithmetic.h"),
-    source!("indexing.h"),
-    source!("elementwise.h"),
-    source!("left_operand.h"),
-    source!("quantized.h"),
-    source!("product.h"),
-    source!("tile.h"),
-    source!("attention.h"),
-    source!("interpolation.h"),
+const HEADERS: &[&str] = &[
+    "platform.h",
+    "types.h",
+    "arithmetic.h",
+    "indexing.h",
+    "elementwise.h",
+    "left_operand.h",
+    "quantized.h",
+    "product.h",
+    "tile.h",
+    "attention.h",
+    "interpolation.h",
 ];
 
 /// Each file holds one kernel. The number is how long it takes to compile, where a simple one takes 1.
-const FILES: &[(SourceFile, usize)] = &[
-    (source!("append.hip"), 1),
-    (source!("attention_rows.hip"), 2),
-    (source!("attention_tiles.hip"), 6),
-    (source!("prefix_sum.hip"), 1),
-    (source!("depthwise.hip"), 2),
-    (source!("determinant.hip"), 1),
-    (source!("fourier.hip"), 2),
-    (source!("frame.hip"), 1),
-    (source!("gather.hip"), 1),
-    (source!("grid_sample.hip"), 2),
-    (source!("grouped_rows.hip"), 1),
-    (source!("iota.hip"), 1),
-    (source!("map.hip"), 1),
-    (source!("matrix_attention.hip"), 6),
-    (source!("matrix_product.hip"), 6),
-    (source!("non_zero.hip"), 1),
-    (source!("normalize.hip"), 2),
-    (source!("pack.hip"), 1),
-    (source!("pad.hip"), 1),
-    (source!("partial_sums.hip"), 1),
-    (source!("pool.hip"), 1),
-    (source!("product.hip"), 6),
-    (source!("quantized_gather.hip"), 1),
-    (source!("quantized_rows.hip"), 3),
-    (source!("random.hip"), 1),
-    (source!("recurrent.hip"), 2),
-    (source!("reduce.hip"), 1),
-    (source!("region_pool.hip"), 1),
-    (source!("resize.hip"), 2),
-    (source!("scatter.hip"), 1),
-    (source!("scatter_combine.hip"), 1),
-    (source!("softmax.hip"), 1),
-    (source!("nms.hip"), 1),
-    (source!("top_k.hip"), 1),
-    (source!("transpose.hip"), 1),
+const FILES: &[(&str, usize)] = &[
+    ("append.hip", 1),
+    ("attention_rows.hip", 2),
+    ("attention_tiles.hip", 6),
+    ("prefix_sum.hip", 1),
+    ("depthwise.hip", 2),
+    ("determinant.hip", 1),
+    ("fourier.hip", 2),
+    ("frame.hip", 1),
+    ("gather.hip", 1),
+    ("grid_sample.hip", 2),
+    ("grouped_rows.hip", 1),
+    ("iota.hip", 1),
+    ("map.hip", 1),
+    ("matrix_attention.hip", 6),
+    ("matrix_product.hip", 6),
+    ("non_zero.hip", 1),
+    ("normalize.hip", 2),
+    ("pack.hip", 1),
+    ("pad.hip", 1),
+    ("partial_sums.hip", 1),
+    ("pool.hip", 1),
+    ("product.hip", 6),
+    ("quantized_gather.hip", 1),
+    ("quantized_rows.hip", 3),
+    ("random.hip", 1),
+    ("recurrent.hip", 2),
+    ("reduce.hip", 1),
+    ("region_pool.hip", 1),
+    ("resize.hip", 2),
+    ("scatter.hip", 1),
+    ("scatter_combine.hip", 1),
+    ("softmax.hip", 1),
+    ("nms.hip", 1),
+    ("top_k.hip", 1),
+    ("transpose.hip", 1),
 ];
 
 /// A kernel's file, with the lines of a recipe to put in front of it.
 pub struct Specialised {
-    file: SourceFile,
+    file: &'static str,
     definitions: String,
     /// See [`FILES`].
     pub effort: usize,
@@ -84,8 +78,7 @@ pub struct Specialised {
 
 impl Specialised {
     pub fn new(recipe: &Recipe) -> Result<Self> {
-        let found =
-            FILES.iter().find(|(file, _)| file.name.strip_suffix(".hip") == Some(recipe.file));
+        let found = FILES.iter().find(|(file, _)| file.strip_suffix(".hip") == Some(recipe.file));
         let &(file, effort) =
             found.ok_or_else(|| error!(Unsupported, "there is no {}.hip", recipe.file))?;
         let definitions = recipe.definitions.iter().map(|each| line(each) + "\n").collect();
@@ -129,6 +122,16 @@ fn line(definition: &Definition) -> String {
     }
 }
 
+/// The text of a source file, after a line that names it to the compiler.
+fn contents(file: &str) -> String {
+    static ALL: LazyLock<String> = LazyLock::new(|| {
+        let reader = LzmaReader::new_mem_limit(PACKED, u32::MAX, None);
+        reader.and_then(io::read_to_string).expect("the archive is whole")
+    });
+    let text = ALL.split('\0').skip_while(|&name| name != file).nth(1);
+    format!("#line 1 \"{file}\"\n{}", text.expect("the file is in `sources`"))
+}
+
 /// The headers, and then each of the named `kernels` in a namespace of its own.
 pub fn translation_unit(target: &Target, kernels: &[(&str, &Specialised)]) -> String {
     // These select a branch of `tile.h`.
@@ -145,11 +148,11 @@ pub fn translation_unit(target: &Target, kernels: &[(&str, &Specialised)]) -> St
         target.wave_size()
     );
     for header in HEADERS {
-        text += &format!("#line 1 \"{}\"\n{}", header.name, header.text);
+        text += &contents(header);
     }
     for (name, Specialised { file, definitions, .. }) in kernels {
         text += &format!("\nnamespace in_{name} {{\n#define KERNEL_NAME {name}\n{definitions}");
-        text += &format!("#line 1 \"{}\"\n{}#undef KERNEL_NAME\n}}\n", file.name, file.text);
+        text += &(contents(file) + "#undef KERNEL_NAME\n}\n");
     }
     text + "}\n"
 }
