@@ -174,7 +174,7 @@ impl Commands {
         let must_wait = self.hazards.add(read, written) || last != stage;
         self.work_left = self.work_left.saturating_sub(work);
         let open = self.buffers[self.ended];
-        self.driver.call("", |raw| {
+        self.driver.call("recording a command", |raw| {
             if must_wait {
                 // SAFETY: the command buffer is open.
                 unsafe { barrier(raw, open, [last, last | stage]) };

@@ -122,6 +122,7 @@ void push(inout uvec4 chunk, const uvec4 words, const int bytes) {
 }
 
 void fetch_left(const int first) {
+    UNROLLED for (int turn = 0; turn < LEFT_TURNS; turn++) left_chunks[turn] = uvec4(0);
     UNROLLED for (int at = 0; at < PER_CHUNK; at += LEFT_RUN) {
         const Position step = step_at(first + at);
         UNROLLED for (int turn = 0; turn < LEFT_TURNS; turn++) {
