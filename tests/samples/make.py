@@ -31,14 +31,22 @@ def images() -> None:
     picture.save(FOLDER / "picture.png")
     picture.convert("RGBA").save(FOLDER / "alpha.png")
     picture.quantize().save(FOLDER / "palette.png")
+    picture.quantize().save(FOLDER / "palette.bmp")
+    picture.save(FOLDER / "picture.bmp")
+    picture.save(FOLDER / "picture.ppm")
+    picture.save(FOLDER / "lossless.webp", lossless=True)
     picture.save(FOLDER / "progressive.jpg", quality=98, subsampling=0, progressive=True)
     picture.convert("CMYK").save(FOLDER / "cmyk.jpg", quality=98)
     picture.convert("L").save(FOLDER / "grey.jpg", quality=98)
-    Image.fromarray(np.asarray(picture.convert("L"), np.uint16) * 257).save(FOLDER / "grey_16.png")
+    deep = Image.fromarray(np.asarray(picture.convert("L"), np.uint16) * 257)
+    deep.save(FOLDER / "grey_16.png")
+    # Its two bytes differ, so that their order shows.
+    Image.fromarray(np.asarray(deep) & 0xFF00).save(FOLDER / "grey_16.pgm")
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     sideways = picture.transpose(Image.Transpose.ROTATE_90)
     sideways.save(FOLDER / "sideways.jpg", quality=98, subsampling=0, exif=exif)
+    sideways.save(FOLDER / "sideways.webp", quality=98, exif=exif)
 
     # Only noise tells one filter from another.
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8))

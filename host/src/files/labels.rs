@@ -1,6 +1,9 @@
 //! The names of a classifier's classes.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use pumice_core::{Result, bail, ensure, error};
 use serde_json::Value;
@@ -16,6 +19,7 @@ pub fn read_labels(path: &Path) -> Result<BTreeMap<usize, String>> {
 ///
 /// - a name on each line, the first for class 0;
 /// - an index and a name on each line, as in `0 person`, `0: person` or `0,person`, below any heading;
+/// - such a table with more columns, of which the heading or the contents show the one of names;
 /// - a JSON list, a JSON object keyed by index, or a `config.json` with such an `id2label`.
 pub fn parse_labels(text: &str) -> Result<BTreeMap<usize, String>> {
     let labels = match serde_json::from_str(text) {
@@ -63,11 +67,74 @@ fn from_lines(text: &str) -> Result<BTreeMap<usize, String>> {
         if let Some((number, line)) = body.find(|(_, line)| numbered(line).is_none()) {
             bail!(BadInput, "line {number} is `{line}`, not an index and a name as the others are");
         }
+        let lines: Vec<_> = rows().map(|(_, line)| *line).collect();
+        if let Some(names) = column_of_names(&lines, entries.len()) {
+            let named = entries.iter().map(|entry| entry.0).zip(names);
+            return Ok(named.filter(|(_, name)| !name.is_empty()).collect());
+        }
     } else {
         entries = lines.iter().copied().enumerate().collect();
     }
     let named = entries.into_iter().filter(|(_, name)| !name.is_empty());
     Ok(named.map(|(index, name)| (index, unquote(name).into())).collect())
+}
+
+/// The names in the last `count` of these `lines`, if those have more columns than an index and a name.
+fn column_of_names(lines: &[&str], count: usize) -> Option<Vec<String>> {
+    let (headings, rows) = lines.split_at(lines.len() - count);
+    let after_index =
+        rows[0].trim_start_matches(|c: char| c.is_ascii_digit() || "\"|. ".contains(c));
+    let delimiter = match after_index.as_bytes().first() {
+        _ if rows[0].starts_with('|') || rows[0].contains(" | ") => b'|',
+        Some(&own @ (b',' | b';' | b'\t')) => own,
+        _ if rows[0].contains('|') => b'|',
+        _ => return without_codes(rows),
+    };
+    let cells = |line: &&str| -> Vec<String> {
+        let mut reader = csv::ReaderBuilder::new();
+        let line = line.trim_matches('|').as_bytes();
+        let record =
+            reader.has_headers(false).delimiter(delimiter).from_reader(line).into_records().next();
+        let record = record.and_then(Result::ok).unwrap_or_default();
+        record.iter().map(|cell| unquote(cell.trim()).into()).collect()
+    };
+    let (titles, table) = (
+        headings.last().map(cells).unwrap_or_default(),
+        rows.iter().map(cells).collect::<Vec<_>>(),
+    );
+    // Names with commas of their own, and no quotes, make rows of different lengths.
+    let width = table[0].len();
+    if width < 3 || table.iter().any(|row| row.len() != width) {
+        return None;
+    }
+    let merit = |&column: &usize| {
+        let title = titles.get(column).map(|title| title.to_lowercase()).unwrap_or_default();
+        let words = table.iter().filter(|row| !is_code(&row[column])).count();
+        (2 * words > table.len(), title.contains("name"), title.contains("label"))
+    };
+    let column = (1..width).rev().max_by_key(merit)?;
+    Some(table.into_iter().map(|mut row| row.swap_remove(column)).collect())
+}
+
+/// The names in `rows` that have only spaces between columns, if a code comes before each.
+fn without_codes(rows: &[&str]) -> Option<Vec<String>> {
+    let name = |row: &&str| {
+        let (code, name) = numbered(row)?.1.split_once(char::is_whitespace)?;
+        (is_code(code) && code.starts_with(|c: char| c != '"' && c != '\''))
+            .then(|| unquote(name.trim()).into())
+    };
+    // "10 km/h" and "20 km/h" are names.
+    let codes: BTreeSet<_> =
+        rows.iter().filter_map(|row| numbered(row)?.1.split_whitespace().next()).collect();
+    let are_codes = codes.len() == rows.len() && codes.iter().all(|code| code.len() > 4);
+    rows.iter().map(name).collect::<Option<_>>().filter(|_| are_codes)
+}
+
+/// Unlike a name: `n01440764`, `/m/09x0r`, `#ff0000`, a count or nothing.
+fn is_code(cell: &str) -> bool {
+    let is_one_word = !cell.contains(char::is_whitespace);
+    let has_marks = cell.starts_with(['/', '#']) || cell.contains(|c: char| c.is_ascii_digit());
+    !cell.contains(char::is_alphabetic) || is_one_word && has_marks
 }
 
 /// The index and the name of a row of a table, or of a Python dictionary.
@@ -83,4 +150,40 @@ fn numbered(line: &str) -> Option<(usize, &str)> {
 fn unquote(name: &str) -> &str {
     let inside = |quote| name.strip_prefix(quote)?.strip_suffix(quote);
     inside('"').or_else(|| inside('\'')).unwrap_or(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(text: &str) -> Vec<String> {
+        parse_labels(text).unwrap().into_values().collect()
+    }
+
+    #[test]
+    fn a_table_of_more_columns_gives_the_one_of_names() {
+        let tables = [
+            "0,n01440764,tench\n1,n01484850,white shark",
+            "0 n01440764 tench\n1 n01484850 white shark",
+            "0\ttench\t#ff0000\r\n1\twhite shark\t#00ff00\r\n",
+            "index,mid,display_name\n0,/m/09x0r,tench\n1,/m/0ytgt,\"white shark\"",
+            "id;supercategory;name\n0;fish;tench\n1;fish;white shark",
+            "\"0\",\"tench\",\"fish\"\n\"1\",\"white shark\",\"fish\"",
+            "| id | label | count |\n|---|---|---|\n| 0 | tench | 1300 |\n| 1 | white shark | 12 |",
+        ];
+        for table in tables {
+            assert_eq!(names(table), ["tench", "white shark"], "{table}");
+        }
+    }
+
+    #[test]
+    fn a_name_keeps_its_own_commas_and_numbers() {
+        assert_eq!(
+            names("0: tench, Tinca tinca\n1: ray, skate"),
+            ["tench, Tinca tinca", "ray, skate"]
+        );
+        assert_eq!(names("0,tench, Tinca tinca\n1,ray"), ["tench, Tinca tinca", "ray"]);
+        assert_eq!(names("0,a,\"x, y\"\n1,b,z"), ["a", "b"]);
+        assert_eq!(names("0 20 km/h\n1 30 km/h"), ["20 km/h", "30 km/h"]);
+    }
 }

@@ -1,4 +1,4 @@
-//! Tensors as people save them: NumPy's `.npy` and `.npz`, ONNX's `.pb`, PNG and JPEG.
+//! Tensors as people save them: NumPy's `.npy` and `.npz`, ONNX's `.pb`, and images.
 //!
 //! Also a classifier's `labels`, the `parts` that a model is stored in, and the `cases` of ONNX's test
 //! layout. Formats are told by content. May depend on any other module, and none depends on it.
@@ -34,7 +34,7 @@ pub enum Contents {
     Tensor(Option<String>, Value),
     /// An `.npz` file.
     Archive(Vec<(String, Value)>),
-    /// A PNG or JPEG file.
+    /// A PNG, JPEG, WebP, BMP or Netpbm file.
     Picture(Picture),
 }
 
@@ -44,8 +44,7 @@ pub fn read(path: &Path, limits: &Limits) -> Result<Contents> {
     let contents = match &*bytes {
         [0x93, b'N', ..] => decode_npy(&bytes).map(|tensor| Contents::Tensor(None, tensor)),
         [b'P', b'K', ..] => decode_npz(&bytes, limits).map(Contents::Archive),
-        [0x89, b'P', ..] => Picture::decode_png(&bytes, limits).map(Contents::Picture),
-        [0xff, 0xd8, ..] => Picture::decode_jpeg(&bytes, limits).map(Contents::Picture),
+        _ if let Some(picture) = Picture::decode(&bytes, limits) => picture.map(Contents::Picture),
         [] => Err(error!(BadInput, "the file is empty")),
         text if text.starts_with(b"version https://git-lfs") => {
             Err(error!(BadInput, "the file is a Git LFS pointer; fetch it with `git lfs pull`"))
@@ -56,7 +55,9 @@ pub fn read(path: &Path, limits: &Limits) -> Result<Contents> {
             Err(why) if path.extension().is_some_and(|extension| extension == "pb") => {
                 Err(error!(BadInput, "not a usable ONNX tensor: {why}"))
             }
-            Err(_) => Err(error!(BadInput, "not a .npy, .npz, .pb, PNG or JPEG file")),
+            Err(_) => {
+                Err(error!(BadInput, "not a .npy, .npz, .pb, PNG, JPEG, WebP, BMP or PPM file"))
+            }
         },
     };
     contents.map_err(|error| error.at(path.display()))

@@ -1,9 +1,10 @@
-//! Decoding PNG and JPEG files, and sampling them at another size.
+//! Decoding image files, and sampling them at another size.
 //!
-//! Not through `image`, which wraps the same decoders but fills a JPEG that is cut short with grey.
+//! PNG and JPEG do not go through `image`, which wraps the same decoders but fills a JPEG that is cut short with grey.
 
 use std::{io::Cursor, ops::Range};
 
+use ::image::{ImageDecoder, ImageFormat, ImageReader};
 use pumice_core::{Limits, Result, ensure, error, tensor::zeroed_bytes};
 use zune_jpeg::{
     JpegDecoder,
@@ -33,8 +34,40 @@ pub(super) struct Taps {
 }
 
 impl Picture {
-    /// Decodes a PNG file of any colour type and depth.
-    pub fn decode_png(file: &[u8], limits: &Limits) -> Result<Self> {
+    /// Decodes a PNG, JPEG, WebP, BMP or Netpbm file. `None` if `file` starts as none of those do.
+    pub fn decode(file: &[u8], limits: &Limits) -> Option<Result<Self>> {
+        Some(match ::image::guess_format(file).ok()? {
+            ImageFormat::Png => Self::decode_png(file, limits),
+            ImageFormat::Jpeg => Self::decode_jpeg(file, limits),
+            ImageFormat::WebP => Self::decode_as(ImageFormat::WebP, "WebP", file, limits),
+            ImageFormat::Bmp => Self::decode_as(ImageFormat::Bmp, "BMP", file, limits),
+            ImageFormat::Pnm => Self::decode_as(ImageFormat::Pnm, "Netpbm", file, limits),
+            _ => return None,
+        })
+    }
+
+    fn decode_as(format: ImageFormat, name: &str, file: &[u8], limits: &Limits) -> Result<Self> {
+        let damaged = |why| error!(BadInput, "the {name} file is damaged: {why}");
+        let mut decoder =
+            ImageReader::with_format(Cursor::new(file), format).into_decoder().map_err(damaged)?;
+        let ((width, height), colour) = (decoder.dimensions(), decoder.color_type());
+        let channels = usize::from(colour.channel_count());
+        let sample_size = usize::from(colour.bytes_per_pixel()) / channels;
+        let (stored, exif) =
+            ([height as usize, width as usize], decoder.exif_metadata().map_err(damaged)?);
+        // Some WebP writers keep the heading that Exif has in a JPEG file.
+        let exif = exif.as_deref().map(|it| it.strip_prefix(b"Exif\0\0").unwrap_or(it));
+        let mut picture = Self::blank(stored, channels, sample_size, exif, limits)?;
+        decoder.read_image(&mut picture.bytes).map_err(damaged)?;
+        if sample_size == 2 {
+            let samples = picture.bytes.as_chunks_mut().0.iter_mut();
+            samples.for_each(|sample| *sample = u16::from_ne_bytes(*sample).to_be_bytes());
+        }
+        Ok(picture)
+    }
+
+    /// Any colour type and depth.
+    fn decode_png(file: &[u8], limits: &Limits) -> Result<Self> {
         let damaged = |why| error!(BadInput, "the PNG file is damaged: {why}");
         let mut decoder = png::Decoder::new(Cursor::new(file));
         decoder.set_transformations(png::Transformations::EXPAND);
@@ -48,8 +81,8 @@ impl Picture {
         Ok(picture)
     }
 
-    /// Decodes a baseline or progressive JPEG file.
-    pub fn decode_jpeg(file: &[u8], limits: &Limits) -> Result<Self> {
+    /// Baseline or progressive.
+    fn decode_jpeg(file: &[u8], limits: &Limits) -> Result<Self> {
         let damaged = |why| error!(BadInput, "the JPEG file is damaged: {why}");
         let options = DecoderOptions::default()
             .set_max_width(usize::MAX)

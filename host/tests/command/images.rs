@@ -27,13 +27,20 @@ fn each_kind_of_file_gives_the_upright_picture() {
         ("progressive.jpg", 4.0),
         ("cmyk.jpg", 4.0),
         ("sideways.jpg", 4.0),
+        ("lossless.webp", 0.0),
+        ("sideways.webp", 12.0),
+        ("picture.bmp", 0.0),
+        ("palette.bmp", 12.0),
+        ("picture.ppm", 0.0),
     ];
     for (file, loss) in colour {
         let (found, _) = desk.received(DType::U8, &[0, 0, 0, 3], &format!("-i samples/{file}"));
         assert_eq!(**found.shape(), [1, 24, 40, 3], "{file}");
         assert_near(&found, &pillow(&desk, "picture"), loss);
     }
-    for (file, loss) in [("picture.png", 1.0), ("grey_16.png", 0.0), ("grey.jpg", 2.0)] {
+    for (file, loss) in
+        [("picture.png", 1.0), ("grey_16.png", 0.0), ("grey_16.pgm", 1.0), ("grey.jpg", 2.0)]
+    {
         let (found, _) = desk.received(DType::U8, &[1, 1, 24, 40], &format!("-i samples/{file}"));
         assert_near(&found, &pillow(&desk, "grey"), loss);
     }
