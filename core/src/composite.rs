@@ -63,7 +63,7 @@ pub struct ValueSpec<'a>(&'a [TensorSpec]);
 impl<'a> ValueSpec<'a> {
     /// The values that a signature's inputs or outputs carry, in order.
     pub fn all(specs: &'a [TensorSpec]) -> impl Iterator<Item = Self> + Clone {
-        specs.chunk_by(|_, next| next.role != Role::Elements).map(Self)
+        specs.chunk_by(|_, next| !next.role.starts_value()).map(Self)
     }
 
     /// The specs of its tensors. The first has its name, and the shape of a tensor of any type.
@@ -97,6 +97,11 @@ impl<'a> ValueSpec<'a> {
         self.has(Role::Presence)
     }
 
+    /// Whether a run can do without it: an optional, or a frame's crop.
+    pub fn may_be_left_out(self) -> bool {
+        self.is_optional() || self.has(Role::Crop)
+    }
+
     /// Whether it is just one tensor of numbers.
     pub fn is_plain(self) -> bool {
         self.0.len() == 1
@@ -104,7 +109,7 @@ impl<'a> ValueSpec<'a> {
 
     /// The tensors that stand for `value`.
     pub fn pack(self, value: &Value) -> Result<Vec<Tensor>> {
-        if self.is_optional() && matches!(value, Value::Absent) {
+        if self.may_be_left_out() && matches!(value, Value::Absent) {
             return self.placeholders();
         }
         let tensors = self.pack_content(value);
@@ -113,10 +118,11 @@ impl<'a> ValueSpec<'a> {
         Ok(tensors)
     }
 
-    /// Zeros that its specs admit, which stand for an empty optional or a value that is never read.
+    /// Zeros that its specs admit, which stand for a value that is left out or is never read.
     pub fn placeholders(self) -> Result<Vec<Tensor>> {
         let zeros = |spec: &TensorSpec| {
-            let size = |dim: &Dimension| dim.size().unwrap_or(0);
+            let size =
+                |dim: &Dimension| dim.size().filter(|_| spec.role != Role::Crop).unwrap_or(0);
             let shape = Shape::new(&spec.dims.iter().flatten().map(size).collect::<Vec<_>>())?;
             let bytes = zeroed_bytes(shape.count() * spec.dtype.size())?;
             Tensor::from_bytes(spec.dtype, &shape, Bytes::new(bytes))

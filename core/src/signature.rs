@@ -1,4 +1,4 @@
-//! The inputs and outputs of a model. Depends on `facts` and `tensor`.
+//! The inputs and outputs of a model. Depends on `facts`, `primitive` and `tensor`.
 
 use alloc::{string::String, vec::Vec};
 use core::fmt;
@@ -6,6 +6,7 @@ use core::fmt;
 use crate::{
     Result, bail, ensure,
     facts::Fact,
+    primitive::Frame,
     tensor::{DType, Shape},
 };
 
@@ -49,6 +50,18 @@ pub enum Role {
     Columns,
     /// The text that the keys are spans of.
     KeyText,
+    /// A camera's frame, and how it is sampled. It is a value of its own, and may also be the bare
+    /// bytes that its crop describes.
+    Frame(Frame),
+    /// That frame's crop, which is a value of its own. It is the last input, and may be left out.
+    Crop,
+}
+
+impl Role {
+    /// Whether it is the first tensor of a value.
+    pub fn starts_value(self) -> bool {
+        matches!(self, Self::Elements | Self::Frame(_) | Self::Crop)
+    }
 }
 
 /// One axis of a [`TensorSpec`].
@@ -63,6 +76,11 @@ pub enum Dimension {
 }
 
 impl Signature {
+    /// How many of the inputs, from the first, a run cannot do without.
+    pub fn required_inputs(&self) -> usize {
+        self.inputs.len() - usize::from(self.inputs.last().is_some_and(|it| it.role == Role::Crop))
+    }
+
     /// A bound on the heap that a copy takes.
     pub fn heap_bytes(&self) -> usize {
         specs_bytes(&self.inputs) + specs_bytes(&self.outputs)
@@ -97,7 +115,8 @@ impl TensorSpec {
     /// This, which has the name of a declared value, as one part of that value.
     pub(crate) fn part(mut self, role: Role) -> Self {
         self.name += match role {
-            Role::Elements => "",
+            Role::Elements | Role::Frame(_) => "",
+            Role::Crop => ".crop",
             Role::Shapes => ".shapes",
             Role::Presence => ".present",
             Role::Text => ".text",
@@ -132,6 +151,9 @@ impl TensorSpec {
 
     /// Whether a tensor of this shape fits.
     pub fn admits(&self, shape: &[usize]) -> bool {
+        if let (Role::Frame(_), [_]) | (Role::Crop, [0 | Frame::DESCRIPTION]) = (self.role, shape) {
+            return true;
+        }
         let Some(dims) = &self.dims else { return true };
         let fits = |(dim, &size): (&Dimension, _)| dim.size().is_none_or(|fixed| fixed == size);
         dims.len() == shape.len() && dims.iter().zip(shape).all(fits)

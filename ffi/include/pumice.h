@@ -12,6 +12,7 @@
 //
 // Threads. Any number of threads may use a handle at once through functions that take it as const.
 // A function that takes it without const needs it alone. Any handle may move between threads.
+// A run reads the pumice_frame that its inputs stand for, which any number of runs may do at once.
 // The child of a fork may free the handles that it inherits; running on one is PUMICE_DEVICE_LOST.
 
 #ifndef PUMICE_H
@@ -27,6 +28,9 @@ struct DLManagedTensorVersioned;
 
 // The most axes that a tensor can have.
 #define PUMICE_MAX_RANK 12
+
+// The most planes that a frame can be described with.
+#define PUMICE_MAX_PLANES 4
 
 // How much a line of the log matters.
 typedef enum {
@@ -112,6 +116,9 @@ typedef struct pumice_canceller pumice_canceller;
 // same shapes allocates nothing.
 typedef struct pumice_context pumice_context;
 
+// A buffer of a camera or a decoder, which runs read where it is. Import each buffer once.
+typedef struct pumice_frame pumice_frame;
+
 // A model that is ready to run, from any number of threads at once.
 typedef struct pumice_model pumice_model;
 
@@ -170,6 +177,29 @@ typedef struct {
   // The bytes at `data`: exactly an input's, or at least an output's. A run leaves it unchanged.
   size_t size;
 } pumice_tensor;
+
+typedef struct {
+  // A dma-buf, or a memfd that is sealed with F_SEAL_SHRINK. It stays the caller's.
+  int fd;
+  // The bytes before the first row.
+  uint32_t offset;
+  // The bytes from one row to the next.
+  uint32_t pitch;
+} pumice_plane;
+
+// A frame as V4L2 or VA-API describes it. Start from zeros.
+typedef struct {
+  // DRM's code or V4L2's: NV12, YUYV, UYVY, or RGB or BGR in three or four bytes.
+  uint32_t fourcc;
+  // The picture's pixels, without any padding.
+  uint32_t width;
+  uint32_t height;
+  // Two for NV12 and otherwise one, all in the same buffer.
+  uint32_t plane_count;
+  pumice_plane planes[PUMICE_MAX_PLANES];
+  // DRM's format modifier. Any but 0, which is linear, is PUMICE_UNSUPPORTED.
+  uint64_t modifier;
+} pumice_dma_buf;
 
 // The bytes that a model needs for inputs of certain shapes, over all its devices.
 typedef struct {
@@ -373,6 +403,11 @@ pumice_status pumice_run(const pumice_model *model,
 
 pumice_status pumice_context_new(const pumice_model *model, pumice_context **out);
 
+// Unless `is_urgent` is 0, the device's other runs pause for this context's at their next step, as they
+// do for all those of a model with the option "urgent".
+pumice_status pumice_context_set_urgent(pumice_context *context,
+                                        int is_urgent);
+
 // As pumice_run, in `context`, which computes and keeps every output. Where their sizes are not
 // known, ask for none here, and use pumice_context_output and pumice_context_read.
 pumice_status pumice_context_run(pumice_context *context,
@@ -406,6 +441,35 @@ pumice_status pumice_context_output(const pumice_context *context,
 pumice_status pumice_context_read(pumice_context *context, size_t index, pumice_tensor *output);
 
 void pumice_context_free(pumice_context *context);
+
+// Makes a buffer readable for `model`, which has the option "frame_format". Where a GPU's driver will
+// not import it, each run copies it, and a warning says why.
+pumice_status pumice_frame_import(const pumice_model *model,
+                                  const pumice_dma_buf *dma_buf,
+                                  pumice_frame **out);
+
+// Waits for any device that is still writing the buffer, and sets the two `inputs` that stand for it
+// in a run. They are valid until pumice_frame_end. `crop` is the left, top, width and height to look
+// at, or null for the whole picture. Call this again for another crop.
+pumice_status pumice_frame_begin(pumice_frame *frame,
+                                 const int32_t *crop,
+                                 pumice_tensor *inputs);
+
+// Hands the buffer back, to be filled again. Its runs must have ended.
+pumice_status pumice_frame_end(pumice_frame *frame);
+
+// 1 if each run copies the buffer, because the GPU's driver would not import it. Otherwise 0.
+int pumice_frame_is_copied(const pumice_frame *frame);
+
+void pumice_frame_free(pumice_frame *frame);
+
+// Moves `count` points, each an x and a y in pixels of the model's image, to where they are in the
+// frame. `crop` is the left, top, width and height that the run looked at. A point in the letterbox's
+// border goes to the crop's edge. A box is its two corners.
+pumice_status pumice_model_map_to_frame(const pumice_model *model,
+                                        const int32_t *crop,
+                                        float *points,
+                                        size_t count);
 
 // A canceller that is not set.
 pumice_status pumice_canceller_new(pumice_canceller **out);

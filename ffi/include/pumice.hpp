@@ -14,6 +14,7 @@
 #include <pumice.h>
 
 #include <algorithm>
+#include <array>
 #include <initializer_list>
 #include <map>
 #include <memory>
@@ -74,6 +75,8 @@ template <class T> class List {
 
 using Inputs = List<const pumice_tensor>;
 using Outputs = List<pumice_tensor>;
+// A rectangle of a frame: left, top, width and height.
+using Crop = std::array<int32_t, 4>;
 
 // A tensor with a shape and no elements, for predict() and reserve(). A null name means "by position".
 inline pumice_tensor shaped(const char *name, List<const size_t> shape) {
@@ -269,12 +272,36 @@ class Model : public detail::Owner<pumice_model, pumice_model_free> {
     check(pumice_model_reserve(get(), in.data(), in.size(), runs));
   }
   void shrink() const { check(pumice_model_shrink(get())); }
+
+  // Moves pairs of x and y from the model's image to the frame.
+  void map_to_frame(const Crop &crop, List<float> points) const {
+    check(pumice_model_map_to_frame(get(), crop.data(), points.data(), points.size() / 2));
+  }
+};
+
+class Frame : public detail::Owner<pumice_frame, pumice_frame_free> {
+ public:
+  Frame(const Model &model, const pumice_dma_buf &dma_buf) : Owner(pumice_frame_import, model.get(), &dma_buf) {}
+
+  // The two inputs that stand for the whole picture, or for a crop of it, until end().
+  std::array<pumice_tensor, 2> begin() { return begin_with(nullptr); }
+  std::array<pumice_tensor, 2> begin(const Crop &crop) { return begin_with(crop.data()); }
+  void end() { check(pumice_frame_end(get())); }
+  bool is_copied() const { return pumice_frame_is_copied(get()) != 0; }
+
+ private:
+  std::array<pumice_tensor, 2> begin_with(const int32_t *crop) {
+    std::array<pumice_tensor, 2> inputs{};
+    check(pumice_frame_begin(get(), crop, inputs.data()));
+    return inputs;
+  }
 };
 
 class Context : public detail::Owner<pumice_context, pumice_context_free> {
  public:
   explicit Context(const Model &model) : Owner(pumice_context_new, model.get()) {}
 
+  void set_urgent(bool is_urgent) { check(pumice_context_set_urgent(get(), is_urgent)); }
   void run(Inputs in, Outputs out = {}, const pumice_run_options &options = {}) {
     check(pumice_context_run(get(), in.data(), in.size(), out.data(), out.size(), &options));
   }

@@ -59,14 +59,14 @@ pub use pumice_core::{
     model::{Camera, Description, Dimension, Identity, Layer, Role, Signature, TensorSpec},
     primitive::{Pixels, YCbCr},
     program::{
-        Bindings, Bound, BoundTensor, Footprint, Observer, Occupancy, Placement, RunOptions,
-        StepReport,
+        Bindings, Bound, BoundTensor, Footprint, Observer, Occupancy, Placement, Priority,
+        RunOptions, StepReport,
     },
     tensor::{Bytes, DType, Element, Layout, Scalar, Shape, Storage, Strings, Tensor, TensorRef},
 };
 pub use session::{
-    Arch, Calibrator, Compiled, Context, DeviceBuffer, Input, Outputs, Runtime, Session, deadline,
-    tuning, view,
+    Arch, Calibrator, Compiled, Context, DeviceBuffer, DmaBuf, ErrorLimit, ImportedFrame, Input,
+    Outputs, Plane, Runtime, Session, deadline, tuning, view,
 };
 pub use system::PageSource;
 

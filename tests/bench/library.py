@@ -44,10 +44,14 @@ class Runtime:
         self.library.pumice_last_error.restype = c_char_p
         self.library.pumice_runtime_device.restype = c_char_p
         self.library.pumice_model_output_count.restype = c_size_t
+        self.handle = self.make("runtime_new", self.settings(options))
+
+    def settings(self, options: Mapping[str, str]) -> c_void_p:
+        """Make a `pumice_options`."""
         settings = self.make("options_new")
         for key, value in options.items():
             self.call("options_set", settings, key.encode(), value.encode())
-        self.handle = self.make("runtime_new", settings)
+        return settings
 
     def call(self, name: str, *arguments: Any) -> None:
         """Call a function that returns a status. Other Python threads run meanwhile."""
@@ -65,9 +69,10 @@ class Runtime:
         name: str = self.library.pumice_runtime_device(self.handle).decode()
         return name
 
-    def open(self, model: Path) -> c_void_p:
-        """Load a model."""
-        return self.make("model_open", self.handle, bytes(model))
+    def open(self, model: Path, options: Mapping[str, str] | None = None) -> c_void_p:
+        """Load a model, with any options of its own."""
+        handle = self.make("runtime_with_options", self.handle, self.settings(options or {}))
+        return self.make("model_open", handle, bytes(model))
 
 
 class Context:

@@ -26,6 +26,7 @@ from .worker import Run
 
 DETECTOR = "detector"
 OCR = ("ocr_detect", "ocr_read")
+URGENT, ALONE = "Pumice, detectors urgent", "Pumice, no OCR"
 # Cameras are not in step. Rates this far either way make their frames collide and part in turn.
 RATE_SPREAD = 0.1
 # Seconds for one runtime's threads to stop spinning before the next is measured.
@@ -35,14 +36,14 @@ REST = 0.25
 Load = Callable[[Path], Callable[[Tensors], Run]]
 
 
-def pumice(arguments: argparse.Namespace, threads: int) -> Load:
+def pumice(arguments: argparse.Namespace, threads: int, *, urgent: bool = False) -> Load:
     """Put all models on one runtime, and so on one pool, with a context for each stream."""
     options = {"device": "cpu", "threads": str(threads)}
     options |= dict(option.partition("=")[::2] for option in arguments.option)
     runtime = library.Runtime(arguments.pumice.with_name("libpumice.so").resolve(), options)
 
     def load(path: Path) -> Callable[[Tensors], Run]:
-        model = runtime.open(path)
+        model = runtime.open(path, {"urgent": str(urgent and path.parent.name == DETECTOR)})
         return lambda inputs: library.Context(runtime, model, inputs).run
 
     return load
@@ -85,7 +86,7 @@ class Stream:
 class Appliance:
     """One runtime's streams, and what they have cost."""
 
-    def __init__(self, load: Load, arguments: argparse.Namespace) -> None:
+    def __init__(self, load: Load, arguments: argparse.Namespace, *, reads: bool) -> None:
         folders = {name: catalogue.provide(name, Variant()) for name in (DETECTOR, *OCR)}
         models = {name: load(folder / "model.onnx") for name, folder in folders.items()}
 
@@ -100,7 +101,7 @@ class Appliance:
         shares = np.linspace(1 - RATE_SPREAD, 1 + RATE_SPREAD, arguments.streams)
         rates = arguments.fps * shares / shares.mean()
         self.cameras = [Stream(rate, [warmed(DETECTOR)]) for rate in rates]
-        self.reader = Stream(arguments.pages, [warmed(name) for name in OCR])
+        self.reader = Stream(arguments.pages, [warmed(name) for name in OCR if reads])
         self.cpu_seconds = self.seconds = self.overrun = 0.0
 
     def play(self, seconds: float, seed: int) -> None:
@@ -123,7 +124,7 @@ class Appliance:
         """Give the frames' median and 99th percentile, a page's median, and the cores in use."""
         frames = [latency for camera in self.cameras for latency in camera.latencies_ms]
         median, slowest = np.percentile(frames, [50, 99])
-        page = np.median(self.reader.latencies_ms)
+        page = np.median(self.reader.latencies_ms) if self.reader.runs else 0
         return [*map(float, (median, slowest, page)), self.cpu_seconds / self.seconds]
 
 
@@ -142,10 +143,14 @@ def main() -> int:
 
     try:
         loads = {("Pumice", count): pumice(arguments, count) for count in (threads, 1)}
+        loads[URGENT, threads] = pumice(arguments, threads, urgent=True)
+        loads[ALONE, threads] = pumice(arguments, threads)
         loads["ONNX Runtime", threads] = peer(threads)
         loads["ONNX Runtime, not spinning", threads] = peer(threads, spins=False)
         loads["ONNX Runtime", 1] = peer(1)
-        appliances = {name: Appliance(load, arguments) for name, load in loads.items()}
+        appliances = {
+            key: Appliance(load, arguments, reads=key[0] != ALONE) for key, load in loads.items()
+        }
         for seed in range(arguments.rounds):
             for appliance in appliances.values():
                 appliance.play(arguments.seconds, seed)
@@ -158,6 +163,8 @@ def main() -> int:
     )
     for (name, count), appliance in sorted(appliances.items(), key=lambda row: -row[0][1]):
         table.row(name, count, *appliance.figures())
+    urgent, alone = (appliances[name, threads].figures()[1] for name in (URGENT, ALONE))
+    print(f"\nBeside OCR, urgent frames' 99th percentile is {urgent / alone:.2f} of that without.")
     for (name, count), appliance in appliances.items():
         if appliance.overrun > 1 / arguments.fps:
             behind = f"ended a turn {appliance.overrun:.1f} s behind"

@@ -24,22 +24,29 @@ MEAN, STD = np.array(samples.IMAGENET)
 CROPS: list[Crop] = [(0, 0, 600, 400), (171, 33, 97, 351), (310, 190, 51, 30)]
 # In levels of 255. FFmpeg converts in 8-bit fixed point and truncates; a wrong matrix is off by 20.
 TOLERANCES = {"rgb": 0.01, "bgr": 0.01} | {
-    f"nv12_{matrix}{span}": 3.0 for matrix in ("bt601", "bt709") for span in ("", "_full")
+    f"{layout}_{matrix}{span}": 3.0
+    for layout in ("nv12", "yuyv")
+    for matrix in ("bt601", "bt709")
+    for span in ("", "_full")
 }
 
 
 def encode(photo: Image, form: str) -> tuple[Image, Image]:
     """Return a frame as a decoder would give it, and the RGB picture that it stands for."""
-    if not form.startswith("nv12"):
+    if form in ("rgb", "bgr"):
         return (photo if form == "rgb" else photo[..., ::-1]), photo
     matrix = "itu709" if "709" in form else "itu601"
     span = "JPEG" if form.endswith("full") else "MPEG"
+    is_yuyv = form.startswith("yuyv")
     planar = av.VideoFrame.from_ndarray(photo, "rgb24").reformat(
-        format="yuv420p", dst_colorspace=matrix, dst_color_range=span
+        format="yuv422p" if is_yuyv else "yuv420p", dst_colorspace=matrix, dst_color_range=span
     )
     picture = planar.reformat(
         format="rgb24", src_colorspace=matrix, src_color_range=span, interpolation="POINT"
     )
+    if is_yuyv:
+        packed = planar.reformat(format="yuyv422", src_color_range=span, dst_color_range=span)
+        return packed.to_ndarray().astype(np.uint8), picture.to_ndarray().astype(np.uint8)
     rows, columns = photo.shape[:2]
     luma, chroma = np.split(planar.to_ndarray().astype(np.uint8), [rows])
     padded_rows, pitch = rows + 16, columns + 40

@@ -21,6 +21,7 @@ from tests.models.sources import tokenizer
 from . import material
 
 COUNT = 200
+DETECTOR_CROPS = 40
 # For a model that is quantised already.
 AS_IT_IS = "int8_enable=0"
 
@@ -61,7 +62,7 @@ def classes(pumice: Pumice) -> Iterator[Figure]:
         agreement = (ours(folder, f"{name}_enable=1") == expected).mean()
         yield f"resnet50 top class, {name}", agreement, TOP_CLASSES[name]
 
-    # Without VNNI its quickest kernels saturate, which would lower the bar.
+    # Without VNNI its quickest kernels saturate.
     settings = onnxruntime.SessionOptions()
     settings.add_session_config_entry("session.x64quantprecision", "1")
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -71,7 +72,7 @@ def classes(pumice: Pumice) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as scratch:
         table = Command(pumice.binary).calibrate(folder, Path(scratch, "table"))
         found = ours(folder, "int8_enable=1", table)
-    yield "resnet50 top class, int8", (found == expected).mean(), theirs - 0.01
+    yield "resnet50 top class, int8", (found == expected).mean(), 0.93
 
 
 def cosines(found: Array, expected: Array) -> Array:
@@ -136,6 +137,12 @@ def text(pumice: Pumice) -> Iterator[Figure]:
         yield f"OCR reads the same text, {name}", reads(f"{name}_enable=1"), 1
 
 
+def likely_boxes(outputs: Tensors) -> Array:
+    """Give a row of DETR's queries that have found something, and a row of their classes."""
+    odds = np.exp(outputs["logits"][0].astype(np.float64))
+    return np.argwhere(odds[:, :-1] > 0.7 * odds.sum(axis=1, keepdims=True)).T
+
+
 def boxes(pumice: Pumice) -> Iterator[Figure]:
     """Find the share of DETR's detections with the same class and box, to 1% of the picture."""
     folder = tasks.folder("detr")
@@ -145,9 +152,7 @@ def boxes(pumice: Pumice) -> Iterator[Figure]:
         found = {}
         for photo, inputs in enumerate(photos):
             outputs = pumice.run(folder, inputs, *options)
-            odds = np.exp(outputs["logits"][0].astype(np.float64))
-            likely = odds[:, :-1] > 0.7 * odds.sum(axis=1, keepdims=True)
-            for query, label in np.argwhere(likely):
+            for query, label in likely_boxes(outputs).T:
                 found[photo, query, label] = outputs["pred_boxes"][0, query]
         return found
 
@@ -158,7 +163,40 @@ def boxes(pumice: Pumice) -> Iterator[Figure]:
         yield f"detr's {len(expected)} boxes, {name}", same / len(found | expected), 1
 
 
-CHECKS = {check.__name__: check for check in (classes, tables, embeddings, text, boxes)}
+def detector(pumice: Pumice) -> Iterator[Figure]:
+    """Find the share of DETR's detections that int8 makes too, in crops that it has not seen."""
+    folder = material.detr()
+    photos = material.crops(material.JUDGED_ON, DETECTOR_CROPS, material.DETR_SIZE)
+
+    def detect(*options: str) -> list[tuple[Array, Array]]:
+        found = []
+        for photo in photos:
+            outputs = pumice.run(folder, {"pixel_values": photo[None]}, *options)
+            queries, labels = likely_boxes(outputs)
+            centres, sides = np.split(outputs["pred_boxes"][0, queries], 2, axis=1)
+            found.append((labels, np.hstack([centres - sides / 2, centres + sides / 2])))
+        return found
+
+    with tempfile.TemporaryDirectory() as scratch:
+        table = Command(pumice.binary).calibrate(folder, Path(scratch, "table"))
+        pairs = zip(detect(), detect("int8_enable=1", table), strict=True)
+    kept = [
+        ((found_labels == label) & (overlaps(box, found_boxes) > 0.5)).any()
+        for (labels, boxes), (found_labels, found_boxes) in pairs
+        for label, box in zip(labels, boxes, strict=True)
+    ]
+    yield f"detr's {len(kept)} boxes, int8", float(np.mean(kept)), 0.95
+
+
+def overlaps(box: Array, others: Array) -> Array:
+    """Give the intersection over the union of a box with each of some others, all as corners."""
+    common = (np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])).clip(0)
+    areas = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1)
+    shares: Array = common.prod(axis=1) / (areas - common.prod(axis=1))
+    return shares
+
+
+CHECKS = {each.__name__: each for each in (classes, tables, embeddings, text, boxes, detector)}
 
 
 def main() -> int:

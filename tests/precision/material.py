@@ -19,9 +19,10 @@ from .quantized import add_qdq, add_samples, as_samples
 CALIBRATED_ON = ("motorcycle_right.png", "ihc.png", "camera.png", "brick.png", "retina.jpg")
 JUDGED_ON = ("chelsea.png", "coffee.png", "astronaut.png", "rocket.jpg", "coins.png")
 CALIBRATION_CROPS = 20
+DETR_SIZE = (480, 640)
 
 
-def crops(names: Sequence[str], count: int) -> Array:
+def crops(names: Sequence[str], count: int, shape: tuple[int, int] = (224, 224)) -> Array:
     """Cut seeded squares out of the pictures in turn, as ImageNet inputs."""
     random, pictures = np.random.default_rng(0), [picture(name) for name in names]
     cut = []
@@ -29,7 +30,7 @@ def crops(names: Sequence[str], count: int) -> Array:
         image = pictures[index % len(pictures)]
         side = int(min(image.size) * random.uniform(0.5, 1))
         left, top = (int(random.integers(size - side + 1)) for size in image.size)
-        cut.append(planes(image.crop((left, top, left + side, top + side)), (224, 224), IMAGENET))
+        cut.append(planes(image.crop((left, top, left + side, top + side)), shape, IMAGENET))
     return np.stack(cut)
 
 
@@ -57,6 +58,18 @@ def resnet50() -> Path:
         shutil.copytree(to / "qdq/test_data_set_0", to / "test_data_set_0")
 
     return make_folder(CACHE / "precision/resnet50", fill)
+
+
+def detr() -> Path:
+    """Return a folder with the model and its samples."""
+
+    def fill(to: Path) -> None:
+        (to / "model.onnx").symlink_to(folder("detr") / "model.onnx")
+        (to / "samples").mkdir()
+        for index, image in enumerate(crops(CALIBRATED_ON, 10, DETR_SIZE)):
+            np.save(to / f"samples/{index}.npy", image[None])
+
+    return make_folder(CACHE / "precision/detr", fill)
 
 
 def minilm_q8() -> Path:

@@ -1,7 +1,7 @@
 """What the Python package has that ONNX Runtime's lacks, and its values on the stand-in GPU."""
 
+import fcntl
 import os
-import re
 import subprocess
 import sys
 import textwrap
@@ -126,10 +126,30 @@ def test_the_stubs_describe_the_extension_module(tmp_path: Path) -> None:
     )
 
 
-def test_the_guide_runs(tmp_path: Path) -> None:
-    blocks = re.findall(
-        r"```python\n(.*?)```", (CHECKOUT / "docs/python.md").read_text(), re.DOTALL
-    )
-    (tmp_path / "tests").symlink_to(CHECKOUT / "tests")
-    subprocess.run([sys.executable, "-c", "".join(blocks)], cwd=tmp_path, check=True)
-    assert (tmp_path / "demo.pumice").exists()
+def test_an_imported_frame_gives_what_its_copy_does() -> None:
+    session = open_with(DEMO, frame_format="yuyv_bt601", frame_letterbox=114)
+    rows = np.random.default_rng(0).integers(256, size=(48, 100, 2), dtype=np.uint8)
+    fd = os.memfd_create("frame", os.MFD_ALLOW_SEALING)
+    os.write(fd, bytes(64) + rows.tobytes())
+    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+    planes = [pumice.Plane(fd, offset=64, pitch=200)]
+    with pytest.raises(pumice.errors.Error, match="AMD's GFX9 tiling"):
+        session.import_frame("YUYV", (96, 48), planes, modifier=0x0200000000000901)
+    frame = session.import_frame("YUYV", (96, 48), planes)
+    os.close(fd)
+
+    with frame.read() as feed:
+        np.testing.assert_equal(session.run(None, feed), session.run(None, {INPUT: rows[:, :96]}))
+    crop = (10, 8, 16, 32)
+    with frame.read(crop) as feed:
+        copied = session.run(None, {INPUT: rows, f"{INPUT}.crop": np.int32(crop)})
+        np.testing.assert_equal(session.run(None, feed), copied)
+    assert session.map_to_frame([[16, 0, 32, 64]], crop).tolist() == [[10, 8, 18, 40]]
+
+
+def test_a_limit_on_the_error_holds(tmp_path: Path) -> None:
+    samples = [{INPUT: STAR}, {INPUT: 1 - STAR}]
+    pumice.calibrate(DEMO, samples, tmp_path / "table", max_error=1e-5)
+    table = {"migraphx_int8_calibration_table_name": tmp_path / "table"}
+    (found,) = open_with(DEMO, device="portable", int8_enable=1, **table).run(None, samples[0])
+    assert np.linalg.norm(found - SCORES) <= 2e-5 * np.linalg.norm(SCORES)

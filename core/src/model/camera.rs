@@ -2,7 +2,7 @@
 
 use alloc::{format, string::String, vec, vec::Vec};
 
-use super::{Dimension, Model, TensorSpec};
+use super::{Dimension, Model, Role, TensorSpec};
 use crate::{
     Result, bail, ensure,
     graph::{Builder, Node, Var},
@@ -17,6 +17,7 @@ const ORIGIN: &str = "the camera frame";
 ///
 /// The input keeps its name and becomes the frame's bytes, as [`Pixels`] lays them out. A new last
 /// input, `NAME.crop`, takes the rectangle to look at as four `i32`: left, top, width and height.
+/// A run that leaves it out looks at the whole frame.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Camera {
     /// The image input. `None` takes the only one with four axes and three colours.
@@ -67,20 +68,21 @@ impl Model {
         let mut model = self.try_clone()?;
         let builder = Builder::continuing(core::mem::take(&mut model.graph.values));
         builder.set_origin(ORIGIN.into());
-        let frame_sizes: &[_] =
-            if let Pixels::Nv12(_) = frame.pixels { &[None, None] } else { &[None, None, Some(3)] };
-        let bytes = builder.input(DType::U8, Some(frame_sizes))?;
-        let crop = builder.input(DType::I32, Some(&[Some(4)]))?;
+        // The graph takes all that `Role::Frame` and `Role::Crop` admit.
+        let bytes = builder.input(DType::U8, None)?;
+        let crop = builder.input(DType::I32, Some(&[None]))?;
         let pixels = camera.scaled(bytes.apply(Primitive::Frame(frame), &[crop]), spec.dtype)?;
         let batch =
             if image.channels_last { pixels } else { pixels.transpose(&[2, 0, 1]) }.unsqueeze([0]);
         let front = builder.finish(&[batch])?;
 
-        let specs = [&spec.name, &crop_name].into_iter().zip(&front.root.inputs);
-        let mut specs =
-            specs.map(|(name, &value)| TensorSpec::new(name.clone(), &front.values[value]));
-        model.signature.inputs.splice(index..=index, specs.next());
-        model.signature.inputs.extend(specs);
+        let input = |name, dtype, sizes: &[Option<usize>], role| {
+            let dims = sizes.iter().map(|size| size.map_or(Dimension::Open, Dimension::Fixed));
+            TensorSpec { name, dtype, dims: Some(dims.collect()), role }
+        };
+        model.signature.inputs[index] =
+            input(spec.name.clone(), DType::U8, frame.pixels.sizes(), Role::Frame(frame));
+        model.signature.inputs.push(input(crop_name, DType::I32, &[Some(4)], Role::Crop));
         let root = &mut model.graph.root;
         let image = core::mem::replace(&mut root.inputs[index], front.root.inputs[0]);
         root.inputs.push(front.root.inputs[1]);

@@ -24,7 +24,7 @@ use crate::{
     tensor::{Bytes, MAX_RANK},
 };
 pub use crate::{
-    passes::precision::{ByteFormat, Half, Precision},
+    passes::precision::{ByteFormat, Calibration, Details, Half, Precision},
     signature::{Dimension, Role, Signature, TensorSpec},
 };
 

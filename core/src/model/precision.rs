@@ -39,12 +39,18 @@ impl Model {
         passes::run(&mut self.graph, optimize, precision, device, interrupt).map(|()| self)
     }
 
-    /// The model with, as its outputs, the tensors whose ranges int8 needs.
-    pub fn giving_calibrated_tensors(&self) -> Self {
-        let mut model = self.clone();
+    /// The model with, as its outputs, the tensors that int8 needs to know of. Also, for each that has
+    /// channels, how many axes follow theirs.
+    pub fn giving_calibrated_tensors(&self) -> (Self, Vec<Option<usize>>) {
+        let (mut model, tensors) = (self.clone(), precision::calibrated_tensors(&self.graph));
         (model.signature.outputs, model.graph.root.outputs) = Default::default();
-        model.expose(precision::calibrated_tensors(&self.graph));
-        model
+        model.expose(tensors.iter().map(|(name, watched)| (name.clone(), watched.value)));
+        (model, tensors.values().map(|watched| watched.inner_axes).collect())
+    }
+
+    /// The products that int8 can change, in order, each as its operator and its quoted name.
+    pub fn quantizable_layers(&self) -> Vec<Arc<str>> {
+        precision::quantizable_layers(&self.graph)
     }
 
     /// The model with one more output for each of its layers, after its own, and those layers in

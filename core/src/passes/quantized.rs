@@ -33,7 +33,7 @@ pub(super) fn take_integers(editor: &mut Editor) {
             && let Some(right) = computed(editor, node).or_else(|| constant(editor, at))
         {
             // A product that there is no memory to rewrite is still right as it stands.
-            _ = multiply_integers(editor, at, left, &right);
+            _ = multiply_integers(editor, at, left, &right, None);
         } else if editor.node(at).primitive == Primitive::Gather(Indexing::Slices(0)) {
             gather_integers(editor, at);
         }
@@ -128,12 +128,14 @@ fn gather_integers(editor: &mut Editor, at: usize) -> Option<()> {
     Some(())
 }
 
-/// Replaces the product at `at` by one of `left` and `right`, and the scaling of its sums.
+/// Replaces the product at `at` by one of `left` and `right`, the scaling of its sums, and the adding of
+/// any `corrections`.
 pub(super) fn multiply_integers(
     editor: &mut Editor,
     at: usize,
     left: Activations,
     right: &Weights,
+    corrections: Option<Tensor>,
 ) -> Result<()> {
     let primitive = editor.node(at).primitive.clone();
     let factors: Vec<f32> = right.scales.to_vec().iter().map(|x: &f32| x * left.scale).collect();
@@ -151,6 +153,7 @@ pub(super) fn multiply_integers(
             Primitive::Conv(conv) => x.convolve(weights, conv.clone()),
             _ => x.matmul(weights),
         };
-        sums.cast(DType::F32) * builder.constant(factors.clone())
+        let scaled = sums.cast(DType::F32) * builder.constant(factors.clone());
+        corrections.iter().fold(scaled, |scaled, added| scaled + builder.constant(added.clone()))
     })
 }

@@ -1,13 +1,15 @@
 use core::array;
 
 use super::call::{Elements, Loops};
-use crate::primitive::{Frame, Pixels};
+use crate::primitive::{Frame, Pixels, Planes};
 
 pub fn frame(frame: Frame) -> Loops {
     Loops::fallible(move |call| {
-        let (bytes, output) = (call.operand(0), call.output(0));
-        let numbers = array::from_fn(|at| call.operand(1).at(&[at]).to_i64());
-        let (crop, read) = (frame.crop(&bytes.shape, numbers)?, reader(frame.pixels, bytes));
+        let (bytes, numbers, output) = (call.operand(0), call.operand(1), call.output(0));
+        let numbers: heapless::Vec<_, { Frame::DESCRIPTION }> =
+            (0..numbers.shape[0]).map(|at| numbers.at(&[at]).to_i64()).collect();
+        let (crop, planes) = frame.locate(&bytes, &numbers)?;
+        let read = reader(frame.pixels, planes, bytes);
         let taps = |axis, at| frame.taps(&crop, axis, at);
         for y in call.steps(0..frame.size[1]) {
             let rows = taps(1, y);
@@ -30,19 +32,15 @@ pub fn frame(frame: Frame) -> Loops {
 }
 
 /// Gives the red, green and blue at a row and a column.
-fn reader(pixels: Pixels, bytes: Elements) -> impl Fn(usize, usize) -> [f32; 3] {
-    let to_rgb =
-        if let Pixels::Nv12(encoding) = pixels { encoding.to_rgb() } else { Default::default() };
-    let chroma_start = bytes.shape[0] / 3 * 2;
-    let byte = move |index: &[usize]| f32::from(bytes.buffer.read::<1>(bytes.position(index))[0]);
-    move |row, column| match pixels {
-        Pixels::Rgb => [0, 1, 2].map(|channel| byte(&[row, column, channel])),
-        Pixels::Bgr => [2, 1, 0].map(|channel| byte(&[row, column, channel])),
-        Pixels::Nv12(_) => {
-            let luma = byte(&[row, column]);
-            let [cb, cr] = [column & !1, column | 1].map(|at| byte(&[chroma_start + row / 2, at]));
+fn reader(pixels: Pixels, planes: Planes, bytes: Elements) -> impl Fn(usize, usize) -> [f32; 3] {
+    let to_rgb = pixels.encoding().map(|encoding| encoding.to_rgb());
+    let byte = move |at| f32::from(bytes.buffer.read::<1>(bytes.offset.wrapping_add_signed(at))[0]);
+    move |row, column| match (planes.samples(pixels, row, column).map(byte), to_rgb) {
+        ([luma, cb, cr], Some(to_rgb)) => {
             to_rgb.map(|[y, u, v, offset]| (y * luma + u * cb + v * cr + offset).clamp(0.0, 255.0))
         }
+        ([blue, green, red], None) if pixels == Pixels::Bgr => [red, green, blue],
+        (rgb, None) => rgb,
     }
 }
 

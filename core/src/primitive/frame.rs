@@ -4,15 +4,19 @@ use super::Inference;
 use crate::{
     Result, bail, ensure,
     facts::{Dim, Dims, Show},
-    tensor::per_axis,
+    tensor::{Layout, per_axis},
 };
 
 /// Crops a `u8` frame, converts it to RGB and scales it bilinearly, giving `[height, width, 3]` in
-/// `f32` from 0 to 255. The second operand is the crop as `i32`: left, top, width and height.
+/// `f32` from 0 to 255.
+///
+/// The second operand is the crop as `i32`: left, top, width and height, or nothing for the whole
+/// frame. If the frame is a vector of bytes, the crop goes on to say where its pixels are: the
+/// `first`, `pitch`, `step`, `chroma` and `chroma_pitch` of its [`Planes`].
 ///
 /// Pixel centres are at half steps, nothing outside the crop is read, and nothing is blurred before
 /// shrinking: the result is that of OpenCV's `cvtColor` and `resize`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame {
     /// How the bytes are laid out.
     pub pixels: Pixels,
@@ -23,7 +27,7 @@ pub struct Frame {
 }
 
 /// How a frame's bytes are laid out.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pixels {
     /// `[rows, columns, 3]`, red first.
     Rgb,
@@ -32,10 +36,12 @@ pub enum Pixels {
     /// `[rows · 3 / 2, pitch]`: a plane of luma, and then a plane of half as many rows that holds a
     /// pair of chroma bytes for each two by two pixels.
     Nv12(YCbCr),
+    /// `[rows, columns, 2]`: each pixel's luma, and after it Cb and Cr in turn.
+    Yuyv(YCbCr),
 }
 
 /// Which luma and chroma stand for which colours.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct YCbCr {
     /// BT.709's weights rather than BT.601's.
     pub bt709: bool,
@@ -49,6 +55,86 @@ pub struct Crop {
     corner: [usize; 2],
     sides: [usize; 2],
     fitted: [usize; 2],
+}
+
+/// Where a frame's samples are, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Planes {
+    /// The top left pixel's luma, or its first colour.
+    pub first: isize,
+    /// From one row to the next.
+    pub pitch: isize,
+    /// From one pixel to the next, and from a Cb to its Cr.
+    pub step: isize,
+    /// From one colour of a pixel to the next.
+    pub colour_step: isize,
+    /// The top left pixel's Cb.
+    pub chroma: isize,
+    /// From one row of chroma to the next.
+    pub chroma_pitch: isize,
+}
+
+impl Pixels {
+    /// How luma and chroma are encoded, unless the pixels are RGB.
+    pub fn encoding(self) -> Option<YCbCr> {
+        match self {
+            Self::Rgb | Self::Bgr => None,
+            Self::Nv12(encoding) | Self::Yuyv(encoding) => Some(encoding),
+        }
+    }
+
+    /// How many rows share their chroma, as a power of two.
+    pub fn chroma_shift(self) -> usize {
+        matches!(self, Self::Nv12(_)).into()
+    }
+
+    /// The sizes of a frame, where they are fixed.
+    pub fn sizes(self) -> &'static [Option<usize>] {
+        match self {
+            Self::Rgb | Self::Bgr => &[None, None, Some(3)],
+            Self::Nv12(_) => &[None, None],
+            Self::Yuyv(_) => &[None, None, Some(2)],
+        }
+    }
+
+    /// The width and height of a frame of this shape.
+    pub fn sides(self, shape: &[usize]) -> [usize; 2] {
+        match self {
+            Self::Rgb | Self::Bgr => [shape[1], shape[0]],
+            Self::Nv12(_) => [shape[1] & !1, shape[0] / 3 * 2],
+            Self::Yuyv(_) => [shape[1] & !1, shape[0]],
+        }
+    }
+
+    /// Those of a frame that is a tensor, from its first element.
+    pub fn planes(self, frame: &Layout) -> Planes {
+        let [pitch, step, colour_step] =
+            [0, 1, 2].map(|axis| *frame.strides.get(axis).unwrap_or(&0));
+        let luma_rows = (frame.shape[0] / 3 * 2) as isize;
+        let chroma = if let Self::Nv12(_) = self { luma_rows * pitch } else { colour_step };
+        Planes { first: 0, pitch, step, colour_step, chroma, chroma_pitch: pitch }
+    }
+}
+
+impl Planes {
+    /// Where a pixel's three colours are, in the frame's order; or its luma, Cb and Cr.
+    #[inline(always)]
+    pub fn samples(&self, pixels: Pixels, row: usize, column: usize) -> [isize; 3] {
+        let own = self.first + row as isize * self.pitch + column as isize * self.step;
+        if pixels.encoding().is_none() {
+            return [own, own + self.colour_step, own + 2 * self.colour_step];
+        }
+        let (row, column) = ((row >> pixels.chroma_shift()) as isize, (column & !1) as isize);
+        let cb = self.chroma + row * self.chroma_pitch + column * self.step;
+        [own, cb, cb + self.step]
+    }
+}
+
+impl Crop {
+    /// The bottom right pixel's column and row.
+    fn last(&self) -> [usize; 2] {
+        [0, 1].map(|axis| self.corner[axis] + self.sides[axis] - 1)
+    }
 }
 
 impl YCbCr {
@@ -68,14 +154,8 @@ impl Frame {
     /// The most pixels along a side of a frame or a result, which keeps products of two in 32 bits.
     pub const LIMIT: usize = 1 << 14;
 
-    /// The width and height within which a crop must lie, in a frame of this shape.
-    pub fn bounds(&self, shape: &[usize]) -> [usize; 2] {
-        let bounds = match self.pixels {
-            Pixels::Rgb | Pixels::Bgr => [shape[1], shape[0]],
-            Pixels::Nv12(_) => [shape[1] & !1, shape[0] / 3 * 2],
-        };
-        bounds.map(|side| side.min(Self::LIMIT))
-    }
+    /// The numbers of a crop that also says where the pixels are.
+    pub const DESCRIPTION: usize = 9;
 
     /// The width and height that a crop of these sides is scaled to. It is centred in the result,
     /// with an odd pixel of border to its right or below it.
@@ -90,9 +170,34 @@ impl Frame {
         }
     }
 
-    /// The crop that the second operand's numbers give, if it lies in a frame of this `shape`.
-    pub fn crop(&self, shape: &[usize], [left, top, width, height]: [i64; 4]) -> Result<Crop> {
-        let [columns, rows] = self.bounds(shape);
+    /// The crop and the planes that the second operand's `numbers` give for `frame`. Every sample of
+    /// that crop is within the frame.
+    pub fn locate(&self, frame: &Layout, numbers: &[i64]) -> Result<(Crop, Planes)> {
+        let &[left, top, width, height, first, pitch, step, chroma, chroma_pitch] = numbers else {
+            let sides @ [columns, rows] = self.pixels.sides(&frame.shape);
+            let numbers = numbers.try_into().unwrap_or([0, 0, columns as i64, rows as i64]);
+            return Ok((self.crop(sides, numbers)?, self.pixels.planes(frame)));
+        };
+        let crop = self.crop([Self::LIMIT; 2], [left, top, width, height])?;
+        let ([column, row], length) = (crop.last(), frame.shape[0] as i64);
+        let last = match self.pixels.encoding() {
+            None => first + row as i64 * pitch + column as i64 * step + 2,
+            Some(_) => (first + row as i64 * pitch + column as i64 * step).max(
+                chroma
+                    + (row >> self.pixels.chroma_shift()) as i64 * chroma_pitch
+                    + (column | 1) as i64 * step,
+            ),
+        };
+        let is_within = numbers.iter().all(|&number| number >= 0) && last < length;
+        ensure!(is_within, BadInput, "the frame's planes reach outside its {length} bytes");
+        let [first, pitch, step, colour_step, chroma, chroma_pitch] =
+            [first, pitch, step, 1, chroma, chroma_pitch].map(|it| it as isize * frame.strides[0]);
+        Ok((crop, Planes { first, pitch, step, colour_step, chroma, chroma_pitch }))
+    }
+
+    /// The crop that these numbers give, if it lies in a frame of these `sides`.
+    pub fn crop(&self, sides: [usize; 2], [left, top, width, height]: [i64; 4]) -> Result<Crop> {
+        let [columns, rows] = sides.map(|side| side.min(Self::LIMIT));
         let fits = |start: i64, side: i64, bound: usize| {
             start >= 0 && side > 0 && start + side <= bound as i64
         };
@@ -116,19 +221,39 @@ impl Frame {
         Some((pair, (centre % (2 * fitted)) as f32 / (2 * fitted) as f32))
     }
 
+    /// Where a `point` of the result is in the frame. One in the border goes to the crop's edge.
+    pub fn map_back(&self, crop: &Crop, point: [f32; 2]) -> [f32; 2] {
+        [0, 1].map(|axis| {
+            let (side, fitted) = (crop.sides[axis] as f32, crop.fitted[axis]);
+            let within = point[axis] - ((self.size[axis] - fitted) / 2) as f32;
+            crop.corner[axis] as f32 + (within * side / fitted as f32).clamp(0.0, side)
+        })
+    }
+
     pub(super) fn dims(&self, facts: &mut Inference) -> Result<Dims> {
-        let is_planar = matches!(self.pixels, Pixels::Nv12(_));
-        let frame = facts.dims_of_rank(0, if is_planar { 2 } else { 3 })?;
-        if is_planar && let Some(rows) = frame[0].size().filter(|rows| rows % 3 != 0) {
-            bail!(
-                BadInput,
-                "an NV12 frame has three rows for every two of the picture, not {rows}"
-            );
+        let numbers = facts.dims_of_rank(1, 1)?[0].size();
+        match (facts.inputs[0].dims.as_deref(), numbers) {
+            (None, _) | (Some([_]), None | Some(Self::DESCRIPTION)) => {}
+            (Some(frame), None | Some(0 | 4)) => self.check_shape(frame)?,
+            (_, Some(count)) => bail!(BadInput, "a crop has four numbers, not {count}"),
         }
-        let has_colours = is_planar || !frame[2].contradicts(Dim::Fixed(3));
-        ensure!(has_colours, BadInput, "a frame of shape {} has no three colours", Show(&frame));
-        let crop = facts.dims_of_rank(1, 1)?[0];
-        ensure!(!crop.contradicts(Dim::Fixed(4)), BadInput, "a crop has four numbers, not {crop}");
         per_axis([self.size[1], self.size[0], 3].map(Dim::from))
+    }
+
+    fn check_shape(&self, frame: &[Dim]) -> Result<()> {
+        let sizes = self.pixels.sizes();
+        let fits =
+            |(dim, size): (&Dim, &Option<usize>)| size.is_none_or(|it| !dim.contradicts(it.into()));
+        ensure!(
+            frame.len() == sizes.len() && frame.iter().zip(sizes).all(fits),
+            BadInput,
+            "shape {} is not that of a frame in this format",
+            Show(frame)
+        );
+        if let (Pixels::Nv12(_), Some(rows)) = (self.pixels, frame[0].size()) {
+            let fault = "an NV12 frame has three rows for every two of the picture";
+            ensure!(rows % 3 == 0, BadInput, "{fault}, not {rows}");
+        }
+        Ok(())
     }
 }

@@ -30,7 +30,7 @@ pub use attention::Attention;
 #[cfg(feature = "classical")]
 pub use classical::{Aggregate, Classical, Ngrams, Notation, Splitter, tree};
 pub use expr::{Binary, Expr, Term, TermId, Unary};
-pub use frame::{Crop, Frame, Pixels, YCbCr};
+pub use frame::{Crop, Frame, Pixels, Planes, YCbCr};
 pub use inference::Inference;
 #[cfg(feature = "classical")]
 pub use pattern::{Matcher, Pattern};

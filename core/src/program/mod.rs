@@ -15,4 +15,4 @@ mod run;
 
 pub use plan::{Footprint, Occupancy, Program};
 pub use prepare::{Placement, PrepareOptions};
-pub use run::{Bindings, Bound, BoundTensor, Context, Observer, RunOptions, StepReport};
+pub use run::{Bindings, Bound, BoundTensor, Context, Observer, Priority, RunOptions, StepReport};

@@ -48,6 +48,9 @@ pub fn is_stray_index(error: &Error) -> bool {
 pub struct Shape(PerAxis<usize>);
 
 impl Shape {
+    /// One axis, with nothing along it.
+    pub const EMPTY_VECTOR: Self = Self(PerAxis::from_array([0]));
+
     /// Refuses a rank or a size that no tensor can have.
     pub fn new(sizes: &[usize]) -> Result<Self> {
         let shape = Self(per_axis(sizes.iter().copied())?);

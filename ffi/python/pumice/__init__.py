@@ -26,6 +26,7 @@ from ._environment import (
     set_default_logger_verbosity,
     set_seed,
 )
+from ._frame import Frame, Plane
 from ._options import (
     ExecutionMode,
     ExecutionOrder,
@@ -46,6 +47,7 @@ __all__ = [
     "PUMICE_VERSION",
     "ExecutionMode",
     "ExecutionOrder",
+    "Frame",
     "GraphOptimizationLevel",
     "IOBinding",
     "InferenceSession",
@@ -61,6 +63,7 @@ __all__ = [
     "OrtMemType",
     "OrtMemoryInfo",
     "OrtValue",
+    "Plane",
     "RunOptions",
     "SessionOptions",
     "calibrate",

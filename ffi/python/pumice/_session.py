@@ -9,8 +9,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from . import _native
 from ._environment import CPU, LOGGER, follow_log_level, get_available_providers
+from ._frame import Crop, Frame, Plane
 from ._options import RunOptions, SessionOptions, Settings, as_text
 from ._values import IOBinding, OrtValue
 from .errors import EPFail, Error
@@ -274,3 +278,28 @@ class InferenceSession:
     def shrink(self) -> None:
         """Give back the memory that idle runs keep, except what is reserved."""
         self._sess.shrink()
+
+    def import_frame(
+        self, fourcc: str | int, size: tuple[int, int], planes: Sequence[Plane], modifier: int = 0
+    ) -> Frame:
+        """Make a dma-buf readable for a model that has a `frame_format`. Do it once for each buffer.
+
+        `fourcc` is DRM's or V4L2's, such as "NV12", and `size` is the width and the height.
+        """
+        if isinstance(fourcc, str):
+            if len(fourcc.encode()) != 4:
+                raise ValueError(f"a fourcc has four characters, unlike {fourcc!r}")
+            fourcc = int.from_bytes(fourcc.encode(), "little")
+        frame = _native.Frame(self._sess, (fourcc, modifier), size, planes)
+        return Frame(frame, self._sess.frame_inputs())
+
+    def map_to_frame(self, points: ArrayLike, crop: Crop) -> NDArray[np.float32]:
+        """Give where points of the model's image are in the frame, for a run that saw `crop`.
+
+        The last axis has pairs of x and y, so it may be a box's left, top, right and bottom.
+        """
+        given = np.asarray(points, np.float32)
+        if not given.ndim or given.shape[-1] % 2:
+            raise ValueError(f"points of shape {given.shape} are not pairs of x and y")
+        mapped = self._sess.map_to_frame(crop, given.reshape(-1, 2).tolist())
+        return np.array(mapped, np.float32).reshape(given.shape)

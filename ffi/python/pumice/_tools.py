@@ -29,16 +29,22 @@ def calibrate(
     method: Literal["min-max", "percentile", "entropy"] = "percentile",
     percentile: float = 99.999,
     options: Settings | None = None,
+    max_error: float | None = None,
 ) -> dict[str, float]:
-    """Write the table of ranges that int8 needs, and give them. Each sample is a run's inputs.
+    """Write the table that int8 needs, and give its ranges. Each sample is a run's inputs.
 
-    The samples are read twice, so those of an iterator are all kept in memory.
+    With `max_error`, the table keeps in floats the fewest layers that hold each output's relative
+    error within that. The samples are read more than once, so those of an iterator are all kept.
     """
     follow_log_level()
     calibrator = _native.Calibrator(model, list(as_text(options).items()), method, percentile)
     if isinstance(samples, Iterator):
         samples = list(samples)
+
+    def values() -> Iterator[dict[str, _native.Value]]:
+        return ({name: from_array(array) for name, array in it.items()} for it in samples)
+
     while calibrator.start_pass():
-        for sample in samples:
-            calibrator.observe({name: from_array(array) for name, array in sample.items()})
-    return calibrator.save(output)
+        for sample in values():
+            calibrator.observe(sample)
+    return calibrator.save(output, max_error, [] if max_error is None else list(values()))

@@ -2,7 +2,7 @@
 //! shape. `pumice/_native.pyi` says what each name does.
 //!
 //! A `session` and its `binding` take and give a `value`, which may be one of NumPy's `arrays` or cross
-//! by `dlpack`. Long work is `detached` from the interpreter. `tools` compile and calibrate.
+//! by `dlpack`, or be a camera's `frame`. Long work is `detached` from the interpreter. `tools` compile and calibrate.
 
 #![allow(unsafe_code, reason = "NumPy's and DLPack's memory")]
 
@@ -12,6 +12,7 @@ mod detached;
 mod dlpack;
 mod environment;
 mod errors;
+mod frame;
 mod options;
 mod session;
 mod tools;
@@ -23,6 +24,7 @@ mod _native {
     use super::{
         binding::Binding,
         environment::{available_providers, devices, register_arena, set_log_level},
+        frame::Frame,
         options::{RunOptions, SessionOptions, is_cpu_setting},
         session::Session,
         tools::{Calibrator, compile},

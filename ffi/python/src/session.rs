@@ -148,6 +148,16 @@ impl Session {
         detached(py, |_| self.0.inner().reserve(&self.input_shapes(shapes)?, runs))
     }
 
+    fn frame_inputs(&self) -> Result<[&str; 2]> {
+        let session = self.0.inner();
+        Ok(session.frame_inputs()?.map(|at| session.signature().inputs[at].name.as_str()))
+    }
+
+    fn map_to_frame(&self, crop: [i32; 4], mut points: Vec<[f32; 2]>) -> Result<Vec<[f32; 2]>> {
+        self.0.inner().map_to_frame(crop, &mut points)?;
+        Ok(points)
+    }
+
     fn shrink(&self, py: Python) {
         py.detach(|| self.0.inner().shrink());
     }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, path::PathBuf};
 
 use pumice::{
-    Arch, LoadSource, Options,
+    Arch, ErrorLimit, LoadSource, Options,
     calibration::{Format, Method},
 };
 use pumice_common::ort::{Settings, Source};
@@ -44,7 +44,13 @@ pub fn compile(
 }
 
 #[pyclass(module = "pumice._native")]
-pub struct Calibrator(pumice::Calibrator);
+pub struct Calibrator {
+    calibrator: pumice::Calibrator,
+    model: pumice::Model,
+    options: Options,
+}
+
+type Sample = HashMap<String, Py<Value>>;
 
 #[pymethods]
 impl Calibrator {
@@ -70,32 +76,49 @@ impl Calibrator {
                 _ => bail!(BadOption, "expected min-max, percentile or entropy, not `{method}`"),
             };
             let (model, options) = load(source, &settings, poll)?;
-            pumice::Calibrator::new(&model, &options, method).map(Self)
+            let calibrator = pumice::Calibrator::new(&model, &options, method)?;
+            Ok(Self { calibrator, model, options })
         })
     }
 
     fn start_pass(&mut self) -> bool {
-        self.0.start_pass().is_some()
+        self.calibrator.start_pass().is_some()
     }
 
-    fn observe(&mut self, py: Python, sample: HashMap<String, Py<Value>>) -> Result<()> {
-        detached(py, |_| {
-            let (session, mut tensors) = (self.0.session().clone(), Vec::new());
-            for (name, value) in &sample {
-                let pumice::Value::Tensor(tensor) =
-                    value.get().0.snapshot(Some(session.runtime()))?
-                else {
-                    bail!(BadInput, "`{name}` is not a tensor of numbers")
-                };
-                tensors.push((name, tensor));
+    fn observe(&mut self, py: Python, sample: Sample) -> Result<()> {
+        detached(py, |_| self.calibrator.observe(self.tensors(&sample)?))
+    }
+
+    fn save(
+        &self,
+        py: Python,
+        path: PathBuf,
+        max_error: Option<f64>,
+        samples: Vec<Sample>,
+    ) -> Result<HashMap<String, f32>> {
+        detached(py, |poll| -> pumice::Result<_> {
+            let mut table = self.calibrator.table()?;
+            if let Some(limit) = max_error {
+                ensure!(limit >= 0.0, BadOption, "an error cannot be limited to {limit}");
+                let ordered =
+                    |sample| self.calibrator.session().order_inputs(self.tensors(sample)?);
+                let samples = samples.iter().map(ordered).collect::<pumice::Result<Vec<_>>>()?;
+                let search = ErrorLimit::new(&self.model, &self.options, &samples, poll)?;
+                search.apply(&mut table, limit, &mut |_, _, _| ())?;
             }
-            self.0.observe(tensors)
+            table.save(&path, Format::of_path(&path))?;
+            Ok(table.0.ranges.into_iter().collect())
         })
     }
+}
 
-    fn save(&self, path: PathBuf) -> Result<HashMap<String, f32>> {
-        let table = self.0.table()?;
-        table.save(&path, Format::of_path(&path))?;
-        Ok(table.0.into_iter().collect())
+impl Calibrator {
+    fn tensors<'a>(&self, sample: &'a Sample) -> pumice::Result<Vec<(&'a String, pumice::Tensor)>> {
+        let runtime = self.calibrator.session().runtime();
+        let tensor = |(name, value): (_, &Py<Value>)| match value.get().0.snapshot(Some(runtime))? {
+            pumice::Value::Tensor(tensor) => Ok((name, tensor)),
+            _ => bail!(BadInput, "`{name}` is not a tensor of numbers"),
+        };
+        sample.iter().map(tensor).collect()
     }
 }

@@ -19,6 +19,8 @@ mod buffer;
 
 mod run;
 
+mod frame;
+
 mod interrupt;
 
 mod memory;

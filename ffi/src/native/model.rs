@@ -30,7 +30,7 @@ pub struct pumice_model {
 
 /// The model's text, in the form that C borrows.
 pub(super) struct Strings {
-    inputs: Vec<TensorNames>,
+    pub inputs: Vec<TensorNames>,
     pub outputs: Vec<TensorNames>,
     metadata: Vec<(CString, CString)>,
     producer: CString,

@@ -1,8 +1,8 @@
 //! Running a model, and reading its outputs.
 
-use std::{mem::MaybeUninit, ptr};
+use std::{ffi::c_int, mem::MaybeUninit, ptr};
 
-use pumice::{Bindings, Bound, BoundTensor, Context, Result, RunOptions, Session};
+use pumice::{Bindings, Bound, BoundTensor, Context, Priority, Result, Role, RunOptions, Session};
 use pumice_common::boundary::{Memory, array, array_mut, dispose, item, required};
 use pumice_core::{ensure, error};
 
@@ -19,6 +19,7 @@ pub struct pumice_context {
     pub(super) context: Context,
     pub(super) model: pumice_model,
     lists: BindingLists<'static>,
+    is_urgent: bool,
 }
 
 /// The lists that a run's bindings are made of. A context keeps them only to spare the heap.
@@ -37,6 +38,7 @@ struct Run<'a> {
     inputs: &'a [pumice_tensor],
     outputs: &'a mut [pumice_tensor],
     interrupt: Option<&'a dyn Fn() -> Result<()>>,
+    priority: Priority<'a>,
     mode: Mode,
 }
 
@@ -63,7 +65,8 @@ impl<'a> Run<'a> {
         let inputs = unsafe { array(inputs, input_count, "`inputs`") }?;
         // SAFETY: as above.
         let outputs = unsafe { array_mut(outputs, output_count, "`outputs`") }?;
-        Ok(Self { inputs, outputs, interrupt: interrupt.as_ref().map(|it| it as _), mode })
+        let interrupt = interrupt.as_ref().map(|it| it as _);
+        Ok(Self { inputs, outputs, interrupt, priority: Priority::OfModel, mode })
     }
 
     fn place_inputs(&self, session: &Session, positions: &mut Vec<Option<usize>>) -> Result<()> {
@@ -97,6 +100,9 @@ impl<'a> Run<'a> {
         self.place_inputs(session, &mut lists.positions)?;
         lists.inputs.clear();
         for (position, spec) in lists.positions.iter().zip(&signature.inputs) {
+            if position.is_none() && spec.role == Role::Crop {
+                continue;
+            }
             let missing = || error!(BadInput, "no input is given for `{}` ({spec})", spec.name);
             // SAFETY: `new` was promised sound tensors.
             let input = unsafe { self.inputs[position.ok_or_else(missing)?].input(runtime) };
@@ -130,7 +136,11 @@ impl<'a> Run<'a> {
         lists: &BindingLists,
     ) -> Result<()> {
         let bindings = Bindings { inputs: &lists.inputs, outputs: &lists.outputs };
-        let options = RunOptions { interrupt: self.interrupt, ..RunOptions::default() };
+        let options = RunOptions {
+            interrupt: self.interrupt,
+            priority: self.priority,
+            ..RunOptions::default()
+        };
         match self.mode {
             Mode::Asked if (1..lists.outputs.len()).contains(&self.outputs.len()) => {
                 let wanted = (0..self.outputs.len()).map(|at| self.output_index(session, at));
@@ -156,7 +166,10 @@ impl<'a> Run<'a> {
     }
 
     fn in_context(mut self, context: Option<&mut pumice_context>) -> Result<()> {
-        let pumice_context { context, model, lists } = required(context, "`context`")?;
+        let pumice_context { context, model, lists, is_urgent } = required(context, "`context`")?;
+        if *is_urgent {
+            self.priority = Priority::Urgent;
+        }
         // SAFETY: `bind` empties each list before anything in it is read.
         let lists = unsafe { &mut *ptr::from_mut(lists).cast::<BindingLists>() };
         self.bind(&model.session, lists)?;
@@ -206,8 +219,18 @@ pub extern "C" fn pumice_context_new(
     create(out, || {
         let model = required(model, "`model`")?.clone();
         let context = model.session.context();
-        Ok(pumice_context { context, model, lists: BindingLists::default() })
+        Ok(pumice_context { context, model, lists: BindingLists::default(), is_urgent: false })
     })
+}
+
+/// Unless `is_urgent` is 0, the device's other runs pause for this context's at their next step, as they
+/// do for all those of a model with the option "urgent".
+#[unsafe(no_mangle)]
+pub extern "C" fn pumice_context_set_urgent(
+    context: Option<&mut pumice_context>,
+    is_urgent: c_int,
+) -> pumice_status {
+    status(|| required(context, "`context`").map(|context| context.is_urgent = is_urgent != 0))
 }
 
 /// As pumice_run, in `context`, which computes and keeps every output. Where their sizes are not

@@ -8,7 +8,7 @@ mod names;
 mod save;
 mod source;
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use pumice_core::{
     Interrupt, Result, bail,
@@ -162,9 +162,14 @@ impl Model {
         self.original.as_ref().ok_or_else(no_file)?.contents(interrupt)
     }
 
-    /// The model with, as its outputs, the tensors whose ranges int8 needs.
-    pub fn giving_calibrated_tensors(&self) -> Self {
-        self.derived(self.lowered.giving_calibrated_tensors())
+    /// As the core's [`Lowered::giving_calibrated_tensors`].
+    pub(crate) fn giving_calibrated_tensors(&self) -> (Self, Vec<Option<usize>>) {
+        let (model, inner_axes) = self.lowered.giving_calibrated_tensors();
+        (self.derived(model), inner_axes)
+    }
+
+    pub(crate) fn quantizable_layers(&self) -> Vec<Arc<str>> {
+        self.lowered.quantizable_layers()
     }
 
     /// The model with one more output for each of its layers, after its own; and those layers.

@@ -36,7 +36,8 @@ impl IndexedSignature {
     ) -> Result<Vec<T>> {
         let specs = &self.signature.inputs;
         let places = place(specs, &self.inputs, named)?;
-        let missing = specs.iter().zip(&places).filter(|(_, place)| place.is_none());
+        let required = &specs[..self.signature.required_inputs()];
+        let missing = required.iter().zip(&places).filter(|(_, place)| place.is_none());
         let missing = list(missing.map(|(spec, _)| spec));
         ensure!(missing.is_empty(), BadInput, "no input is given for {missing}");
         Ok(places.into_iter().flatten().collect())

@@ -69,6 +69,8 @@ impl Options {
     builders! {
         /// Whether a step that has no GPU kernel may run on the CPU. If not, preparing it is an error.
         fn cpu_fallback(on: bool) { cpu_fallback.set(on) }
+        /// Whether its runs go first: the device's other runs pause for them at their next step.
+        fn urgent(on: bool) { urgent.set(on) }
         /// Whether to fuse and rewrite the graph. Off, each primitive is a step of its own.
         fn optimize(on: bool) { optimize.set(on) }
         /// Whether a model's files are read into memory, which is the default. If not they are mapped,

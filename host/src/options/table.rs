@@ -51,9 +51,11 @@ macro_rules! options {
         #[must_use]
         pub struct Options {
             $($(pub(crate) $field: Setting<$type>,)*)*
-            /// These two have no text form.
+            /// These have no text form.
             pub(crate) budget: Option<Arc<Budget>>,
             pub(crate) toolchain: Option<Toolchain>,
+            /// Whether int8 also takes the products that the device is quicker at in floats.
+            pub(crate) quantizes_all: bool,
         }
 
         #[allow(non_upper_case_globals, reason = "each is named as its field")]
@@ -75,6 +77,7 @@ macro_rules! options {
                     $($($field: Setting { key: &key::$field, is_given: false, value: $default },)*)*
                     budget: None,
                     toolchain: None,
+                    quantizes_all: false,
                 }
             }
         }
@@ -145,6 +148,7 @@ options! {
             "cpu_fallback" => boolean(text),
             "disable_cpu_ep_fallback" | "session.disable_cpu_ep_fallback"
                 => boolean(text).map(Not::not);
+        urgent: bool = false, "urgent" => boolean(text);
         copy_weights: bool = true, "copy_weights" => boolean(text);
         reserve_runs: usize = 0, "reserve_runs" => number(text).and_then(check_runs);
         reserve_shapes: Vec<(String, Shape)> = Vec::new(), "reserve_shapes" => shapes(text);

@@ -21,13 +21,17 @@ use crate::device::gpu::VendorLibraries;
 /// Each reserved run is planned and keeps its bookkeeping, which no memory limit counts.
 const MOST_RESERVED_RUNS: usize = 1024;
 
-pub const FRAME_FORMATS: [(&str, Option<Pixels>); 7] = [
+pub const FRAME_FORMATS: [(&str, Option<Pixels>); 11] = [
     ("rgb", Some(Pixels::Rgb)),
     ("bgr", Some(Pixels::Bgr)),
     ("nv12_bt601", Some(Pixels::Nv12(YCbCr { bt709: false, full_range: false }))),
     ("nv12_bt601_full", Some(Pixels::Nv12(YCbCr { bt709: false, full_range: true }))),
     ("nv12_bt709", Some(Pixels::Nv12(YCbCr { bt709: true, full_range: false }))),
     ("nv12_bt709_full", Some(Pixels::Nv12(YCbCr { bt709: true, full_range: true }))),
+    ("yuyv_bt601", Some(Pixels::Yuyv(YCbCr { bt709: false, full_range: false }))),
+    ("yuyv_bt601_full", Some(Pixels::Yuyv(YCbCr { bt709: false, full_range: true }))),
+    ("yuyv_bt709", Some(Pixels::Yuyv(YCbCr { bt709: true, full_range: false }))),
+    ("yuyv_bt709_full", Some(Pixels::Yuyv(YCbCr { bt709: true, full_range: true }))),
     ("off", None),
 ];
 

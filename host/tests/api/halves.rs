@@ -1,7 +1,9 @@
 //! Sums that pass the range of f16 on their way to a result that fits, and weights below it.
 
-use pumice::{DType, Model, Options, Session, Tensor};
+use pumice::{DType, Model, Session, Tensor};
 use pumice_core::onnx::{self, Graph, Node, write::write_model};
+
+use crate::{devices, options_for};
 
 const WIDTH: usize = 32;
 
@@ -20,16 +22,10 @@ fn square(dtype: DType, numbers: &[f32]) -> Tensor {
     tensor(dtype, &[WIDTH; 2], numbers)
 }
 
-/// The host's devices, and the GPU that `PUMICE_DEVICE` names, if any.
-fn devices() -> impl Iterator<Item = String> {
-    ["cpu".into(), "portable".into()].into_iter().chain(std::env::var("PUMICE_DEVICE"))
-}
-
 fn answer(graph: Graph, x: &Tensor, device: &str, fp16: bool) -> Vec<f64> {
     let graph = graph.input("x", x.dtype(), x.shape()).output("y");
     let model = Model::from_bytes(write_model(&onnx::Model::new(17, graph))).unwrap();
-    let mut options = Options::new().fp16(fp16);
-    options.set("device", device).unwrap();
+    let options = options_for(device).fp16(fp16);
     Session::new(model, &options).unwrap().run([("x", x)]).unwrap()["y"].to_vec()
 }
 

@@ -6,6 +6,7 @@ mod changing_files;
 #[allow(dead_code, reason = "the driver's tests use the rest")]
 #[path = "../gpu_driver/fixture.rs"]
 mod fixture;
+mod frames;
 mod halves;
 mod interrupts;
 mod large_graphs;
@@ -15,6 +16,7 @@ mod memory;
 mod model_options;
 mod opsets;
 mod options;
+mod priority;
 mod process;
 mod running;
 mod scale;
@@ -41,6 +43,17 @@ fn on_cpu() -> Options {
 
 fn on_rocm() -> Options {
     Options::new().device(DeviceChoice::Rocm).threads(1)
+}
+
+/// The host's devices, and the GPU that `PUMICE_DEVICE` names, if any.
+fn devices() -> impl Iterator<Item = String> {
+    ["cpu".into(), "portable".into()].into_iter().chain(std::env::var("PUMICE_DEVICE"))
+}
+
+fn options_for(device: &str) -> Options {
+    let mut options = Options::new();
+    options.set("device", device).unwrap();
+    options
 }
 
 /// Does `body` in a process with no other test in it, where it must print no error.

@@ -204,3 +204,59 @@ fn comparing_names_the_layer_that_overflows_and_the_remedy() {
     let kept = "--option fp16_enable=1 --option keep_f32=first,second,y";
     assert!(desk.json(&format!("{compare} {kept}"))["first_divergence"].is_null());
 }
+
+#[test]
+fn a_limit_on_the_error_keeps_just_the_layers_that_need_floats() {
+    // The last layer reads a small difference of large values, which bytes cannot hold.
+    let nodes = [
+        Node::new("MatMul", &["x", "w1"], &["first"]),
+        Node::new("MatMul", &["first", "w2"], &["second"]),
+        Node::new("MatMul", &["x", "w3"], &["common"]),
+        Node::new("Mul", &["common", "large"], &["noise"]),
+        Node::new("Add", &["second", "noise"], &["noisy"]),
+        Node::new("Concat", &["noisy", "noise"], &["both"]).with("axis", 1),
+        Node::new("MatMul", &["both", "difference"], &["y"]),
+    ];
+    let entry = |at: usize| [1.0_f32, -1.0][at / 1024] * f32::from((at % 1024).is_multiple_of(33));
+    let difference: Vec<_> = (0..2048).map(entry).collect();
+    let mut graph = Graph::new(nodes)
+        .input("x", DType::F32, &[8, 32])
+        .initializer("large", Tensor::scalar(DType::F32, 100.0))
+        .initializer("difference", Tensor::new(&[64, 32], &difference).unwrap());
+    for (seed, name) in (1..).zip(["w1", "w2", "w3"]) {
+        graph = graph.initializer(name, numbers(seed, &[32, 32], 0.3));
+    }
+    let desk = Desk::new();
+    desk.write_model("model.onnx", graph.output("y"));
+    (10..26)
+        .for_each(|it| desk.write_array(&format!("data/{it}.npy"), &numbers(it, &[8, 32], 1.0)));
+    desk.write_array("x.npy", &numbers(4, &[8, 32], 1.0));
+
+    let error = |table: &str| output_error(&desk, &format!("--device portable {INT8}={table}"));
+    desk.succeeds("calibrate model.onnx --data data -o plain");
+    assert!(error("plain") > 0.3);
+    for table in ["t.txt", "t.json", "t.flatbuffers"] {
+        let said =
+            desk.json(&format!("calibrate model.onnx --data data -o {table} --max-error 0.05"));
+        assert_eq!(said["floats"], serde_json::json!([r#"MatMul "y""#]));
+        assert!(said["relative_error"].as_f64().unwrap() <= 0.05);
+        assert!((1e-3..0.05).contains(&error(table)), "{table}");
+    }
+    desk.exits(2, "calibrate model.onnx --data data -o table --max-error nan");
+}
+
+#[test]
+fn photos_calibrate_as_the_arrays_that_run_makes_of_them() {
+    let (desk, flags) = (Desk::new(), "--image-scale imagenet --image-crop 0.9 --image-bgr");
+    for name in ["ring", "star"] {
+        desk.write(&format!("photos/{name}.PNG"), desk.read(&format!("demo/{name}.png")));
+        let flags = format!("-i demo/{name}.png {flags}");
+        let (array, _) = desk.received(DType::F32, &[1, 3, 64, 64], &flags);
+        desk.write_array(&format!("arrays/{name}.npy"), &array);
+    }
+    desk.write("photos/notes.txt", "taken at noon");
+    desk.write("photos/._star.PNG", "what a Mac leaves");
+    desk.succeeds(&format!("calibrate demo/model.onnx --data photos -o a {flags}"));
+    desk.succeeds("calibrate demo/model.onnx --data arrays -o b");
+    assert_eq!(desk.read("a"), desk.read("b"));
+}

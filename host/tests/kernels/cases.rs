@@ -353,26 +353,34 @@ fn moves() -> Vec<Case> {
 }
 
 fn frames() -> Vec<Case> {
-    let nv12 = |bt709, full_range| Pixels::Nv12(YCbCr { bt709, full_range });
+    let encoding = |bt709, full_range| YCbCr { bt709, full_range };
     let frame = |pixels| {
         case(format!("frame of {pixels:?}"), move |s: &Sketch| {
-            let sizes: &[usize] =
-                if let Pixels::Nv12(_) = pixels { &[45, 48] } else { &[30, 41, 3] };
-            let bytes = s.input_of(DType::U8, sizes, 0.0, 256.0);
-            let crops = [[0, 0, 41, 30], [7, 3, 9, 26], [40, 29, 1, 1]]
-                .map(|crop| s.given(Tensor::new(&[4], &crop).unwrap()));
-            let sample = |letterbox| {
-                crops.map(|crop| {
-                    bytes.apply(
-                        Primitive::Frame(Frame { pixels, size: [21, 17], letterbox }),
-                        &[crop],
-                    )
-                })
+            // The sizes as a tensor; and as plain bytes, where the pixels are.
+            let (sizes, planes): (&[usize], _) = match pixels {
+                Pixels::Nv12(_) => (&[45, 48], [7, 50, 1, 1601, 44]),
+                Pixels::Yuyv(_) => (&[30, 42, 2], [4, 90, 2, 3, 90]),
+                Pixels::Rgb | Pixels::Bgr => (&[30, 41, 3], [5, 170, 4, 0, 0]),
             };
-            [sample(None), sample(Some(114))].concat()
+            let [tensor, bytes] = [sizes, &[5200]].map(|it| s.input_of(DType::U8, it, 0.0, 256.0));
+            let numbers =
+                |numbers: &[i32]| s.given(Tensor::new(&[numbers.len()], numbers).unwrap());
+            let mut operands = vec![(tensor, numbers(&[]))];
+            for crop in [[0, 0, 41, 30], [7, 3, 9, 26], [40, 29, 1, 1]] {
+                operands.push((tensor, numbers(&crop)));
+                operands.push((bytes, numbers(&[&crop[..], &planes].concat())));
+            }
+            let sample = |letterbox| {
+                let frame = Frame { pixels, size: [21, 17], letterbox };
+                operands.iter().map(move |&(it, crop)| it.apply(Primitive::Frame(frame), &[crop]))
+            };
+            sample(None).chain(sample(Some(114))).collect()
         })
     };
-    [Pixels::Rgb, Pixels::Bgr, nv12(false, false), nv12(true, true)].map(frame).into()
+    let [nv12_601, nv12_709] = [false, true].map(|it| Pixels::Nv12(encoding(it, it)));
+    [Pixels::Rgb, Pixels::Bgr, nv12_601, nv12_709, Pixels::Yuyv(encoding(false, true))]
+        .map(frame)
+        .into()
 }
 
 fn control_flow() -> Vec<Case> {

@@ -2,9 +2,11 @@
 // cannot touch device memory except while the GPU's work runs.
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "runtime.h"
 
@@ -20,6 +22,8 @@ struct Allocation {
   size_t page_bytes, bytes;
   int device;
   bool pinned;
+  // Whether it is an imported file's pages, which take none of the GPU's.
+  bool imported = false;
 
   bool holds(const char* address, size_t length) const {
     size_t offset = address - start;
@@ -65,6 +69,40 @@ void* allocate(size_t bytes, bool pinned) {
   return start;
 }
 
+// What hipImportExternalMemory gives. As in HIP, the descriptor stays the caller's, and the buffer
+// that is mapped from this must be freed too.
+struct External {
+  char* pages;
+  size_t bytes;
+};
+
+auto& externals = *new std::set<External*>;
+
+External* import(const hipExternalMemoryHandleDesc& description) {
+  forbid_during_capture();
+  REQUIRE(description.type == hipExternalMemoryHandleTypeOpaqueFd && !description.flags,
+          hipErrorInvalidValue, "only a descriptor can be imported, with no flags");
+  struct stat facts;
+  if (fstat(description.handle.fd, &facts)) throw Failure{hipErrorOutOfMemory};
+  size_t bytes = description.size;
+  REQUIRE(bytes > 0 && bytes <= size_t(facts.st_size), hipErrorInvalidValue, "the size is wrong");
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  void* range = mmap(nullptr, round_up(bytes, page) + 2 * guard_bytes, PROT_NONE, flags, -1, 0);
+  if (range == MAP_FAILED) throw Failure{hipErrorOutOfMemory};
+  char* pages = static_cast<char*>(range) + guard_bytes;
+  if (mmap(pages, bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, description.handle.fd, 0) != pages) {
+    throw Failure{hipErrorOutOfMemory};
+  }
+  count_objects(1);
+  return *externals.insert(new External{pages, bytes}).first;
+}
+
+External& live(hipExternalMemory_t handle) {
+  auto* external = static_cast<External*>(handle);
+  REQUIRE(externals.count(external), hipErrorInvalidValue, "%p is not imported memory", handle);
+  return *external;
+}
+
 void release(void* start, bool pinned) {
   if (!start) return;
   forbid_during_capture();
@@ -72,7 +110,7 @@ void release(void* start, bool pinned) {
   const Allocation* found = near(start);
   REQUIRE(found && found->start == start && found->pinned == pinned, hipErrorInvalidValue,
           "%p is not the start of a live allocation of this kind", start);
-  if (!pinned) gpu(found->device).used_bytes -= found->bytes;
+  if (!pinned && !found->imported) gpu(found->device).used_bytes -= found->bytes;
   // The addresses stay reserved, so that a use after this faults.
   int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
   mmap(found->pages, found->page_bytes, PROT_NONE, flags, -1, 0);
@@ -129,7 +167,8 @@ void copy(void* to, const void* from, size_t bytes, hipMemcpyKind kind, hipStrea
 
 OpenMemory::OpenMemory(int device) : device_(device) {
   for (auto& [_, each] : allocations) {
-    if (!each.pinned && each.device == device_) each.protect(PROT_READ | PROT_WRITE);
+    int access = each.imported ? PROT_READ : PROT_READ | PROT_WRITE;
+    if (!each.pinned && each.device == device_) each.protect(access);
   }
 }
 
@@ -154,7 +193,7 @@ std::string describe_address(const void* address) {
 const void* find_damage(int device) {
   static const auto& clean = *new std::string(page, char(poison));
   for (auto& [_, each] : allocations) {
-    if (each.device != device) continue;
+    if (each.device != device || each.imported) continue;
     char *end = each.start + each.bytes, *last = each.pages + each.page_bytes;
     for (auto [from, to] : {std::pair(each.pages, each.start), std::pair(end, last)}) {
       if (std::memcmp(from, clean.data(), to - from) == 0) continue;
@@ -174,6 +213,33 @@ hipError_t hipMalloc(void** address, size_t bytes) {
 
 hipError_t hipFree(void* address) {
   API { release(address, false); };
+}
+
+hipError_t hipImportExternalMemory(hipExternalMemory_t* memory,
+                                   const hipExternalMemoryHandleDesc* description) {
+  API { output(memory) = import(*description); };
+}
+
+hipError_t hipExternalMemoryGetMappedBuffer(void** address, hipExternalMemory_t memory,
+                                            const hipExternalMemoryBufferDesc* range) {
+  API {
+    auto [pages, bytes] = live(memory);
+    REQUIRE(!range->offset && range->size == bytes && !range->flags, hipErrorInvalidValue,
+            "only the whole can be mapped, with no flags");
+    Allocation allocation{pages, pages, round_up(bytes, page), bytes, current_device(), false, true};
+    allocations.emplace(pages - guard_bytes, allocation);
+    count_objects(1);
+    output(address) = pages;
+  };
+}
+
+hipError_t hipDestroyExternalMemory(hipExternalMemory_t memory) {
+  API {
+    External* external = &live(memory);
+    externals.erase(external);
+    delete external;
+    count_objects(-1);
+  };
 }
 
 hipError_t hipHostMalloc(void** address, size_t bytes, unsigned) {

@@ -2,13 +2,14 @@
 //!
 //! Fusion then makes quantising an input the end of the epilogue before it.
 
-use alloc::{collections::BTreeMap, string::String, sync::Arc, vec, vec::Vec};
+use alloc::{collections::BTreeMap, sync::Arc, vec, vec::Vec};
 
 use hashbrown::HashMap;
 
 use super::{
+    calibration::{Calibration, Details, Grid},
+    int8_weights::Int8Weights,
     products::{Kept, dense_axis, dense_weights},
-    weights::Floats,
 };
 use crate::{
     Interrupt, Result, bail,
@@ -18,6 +19,7 @@ use crate::{
     graph::{Graph, Node, Value},
     passes::{
         Editor,
+        channels::by_channel,
         qdq::Activations,
         quantized::{Weights, multiply_integers},
         sweep::try_apply,
@@ -26,87 +28,159 @@ use crate::{
     tensor::{DType, Tensor},
 };
 
-/// For each value that a product with weights takes, the names that a table may list it under,
-/// each with the value that has that name. Products within control flow are left out.
-fn inputs(graph: &Graph, kept: &Kept) -> BTreeMap<Value, Vec<(Arc<str>, Value)>> {
+/// A tensor that calibration must watch.
+pub(crate) struct Watched {
+    pub value: Value,
+    /// How many axes follow that of its channels, if all its products agree on what those are.
+    pub inner_axes: Option<usize>,
+}
+
+/// What a table says of one input.
+struct Findings<'a> {
+    range: f32,
+    details: &'a Details,
+}
+
+type Names = Vec<(Arc<str>, Value)>;
+
+/// Each product with weights, and the names that a table may list its input under, each with the
+/// value that has that name. Products within control flow are left out.
+fn products(graph: &Graph) -> Vec<(&Node, Names)> {
     let mut names = HashMap::<Value, Vec<_>>::new();
     for (name, value) in &graph.values.names {
         names.entry(*value).or_default().push((name.clone(), *value));
     }
     let views = graph.root.nodes.iter().filter(|node| matches!(node.primitive, Primitive::View(_)));
     let viewed: HashMap<_, _> = views.map(|node| (node.outputs[0], node.inputs[0])).collect();
-    let named = |input: Value| {
+    let names_of = |input: Value| {
         let mut sources = core::iter::successors(Some(input), |value| viewed.get(value).copied());
-        Some((input, sources.find_map(|value| names.get(&value))?.clone()))
+        sources.find_map(|value| names.get(&value)).cloned()
     };
     (graph.root.nodes.iter())
-        .filter(|node| dense_axis(node, &graph.values).is_some() && !kept.includes(node))
-        .filter_map(|node| named(node.inputs[0]))
+        .filter(|node| dense_axis(node, &graph.values).is_some())
+        .filter_map(|node| Some((node, names_of(node.inputs[0])?)))
         .collect()
 }
 
-/// The tensors whose ranges [`quantize`] needs.
-pub(crate) fn calibrated_tensors(graph: &Graph) -> BTreeMap<Arc<str>, Value> {
-    let inputs = inputs(graph, &Kept { names: &[], outputs: Vec::new() });
-    inputs.into_values().flatten().collect()
+/// The tensors that [`quantize`] needs to know of, by name.
+pub(crate) fn calibrated_tensors(graph: &Graph) -> BTreeMap<Arc<str>, Watched> {
+    let mut tensors = BTreeMap::<_, Watched>::new();
+    for (node, names) in products(graph) {
+        let (input, inner_axes) = (node.inputs[0], Some(inner_axes(node)));
+        for (name, named) in names {
+            // The range is that of the named tensor, of which the input may be only a part.
+            let is_whole = graph.values[input].count() == graph.values[named].count();
+            let watched = tensors.entry(name).or_insert(Watched { value: input, inner_axes });
+            if !is_whole || (watched.value, watched.inner_axes) != (input, inner_axes) {
+                *watched = Watched { value: named, inner_axes: None };
+            }
+        }
+    }
+    tensors
+}
+
+/// The origins of the products that [`quantize`] can change, in order.
+pub(crate) fn quantizable_layers(graph: &Graph) -> Vec<Arc<str>> {
+    let mut seen = hashbrown::HashSet::new();
+    let origins = products(graph).into_iter().map(|(node, _)| node.origin.clone());
+    origins.filter(|origin| seen.insert(origin.clone())).collect()
 }
 
 pub(super) fn quantize(
     graph: &mut Graph,
-    ranges: &BTreeMap<String, f32>,
+    calibration: &Calibration,
     filter: Option<Int8Filter>,
     kept: &Kept,
     interrupt: &Interrupt,
 ) -> Result<()> {
-    let mut magnitudes = HashMap::new();
-    for (input, names) in inputs(graph, kept) {
-        let listed = names.iter().find_map(|(name, _)| ranges.get_key_value(&**name));
-        let Some((name, &magnitude)) = listed else {
+    let (no_details, mut findings) = (Details::default(), HashMap::new());
+    let is_kept = |node: &Node| kept.includes(node) || calibration.floats.contains(&*node.origin);
+    for (node, names) in products(graph).into_iter().filter(|(node, _)| !is_kept(node)) {
+        let listed = names.iter().find_map(|(name, _)| calibration.ranges.get_key_value(&**name));
+        let Some((name, &range)) = listed else {
             let name = &names[0].0;
-            let cause = match ranges.len() {
+            let cause = match calibration.ranges.len() {
                 0 => "there is no calibration table; `pumice calibrate` makes one",
                 _ => "the calibration table does not list it; is that for another model?",
             };
             bail!(BadOption, "int8 needs the range of tensor {name:?}, and {cause}");
         };
-        ensure!(
-            magnitude > 0.0 && (magnitude / 255.0).is_normal(),
-            BadOption,
-            "the calibration table gives tensor {name:?} the range {magnitude}, which is not a \
-             positive finite number; calibrate again on real inputs"
-        );
-        magnitudes.insert(input, magnitude);
+        let found =
+            Findings { range, details: calibration.details.get(name).unwrap_or(&no_details) };
+        let input_axis = usize::from(node.primitive != Primitive::MatMul);
+        found.check(name, graph.values[node.inputs[1]].size(input_axis as i64))?;
+        findings.insert(node.inputs[0], found);
     }
-    let is_chosen = |editor: &Editor, node: &Node| {
+    let is_chosen = |editor: &Editor, node: &Node, input: DType| {
         let [inputs, outputs] = [&node.inputs, &node.outputs].map(|all| editor.values().facts(all));
         let step =
             Step { inputs: &inputs, outputs: &outputs, ..Step::new(&node.primitive, interrupt) };
-        let gains = |filter: Int8Filter| filter(&step, byte_type(editor, node.inputs[0]));
-        !kept.includes(node) && filter.is_none_or(gains)
+        !is_kept(node) && filter.is_none_or(|gains| gains(&step, input))
     };
-    try_apply(graph, interrupt, |editor| quantize_block(editor, &magnitudes, &is_chosen, kept))
+    try_apply(graph, interrupt, |editor| quantize_block(editor, &findings, &is_chosen, kept))
+}
+
+impl Findings<'_> {
+    /// Fails unless they can serve the tensor called `name`, which has so many `channels`.
+    fn check(&self, name: &str, channels: Option<usize>) -> Result<()> {
+        let (range, Details { ends, divisors, means }) = (self.range, self.details);
+        ensure!(
+            range > 0.0 && (range / 255.0).is_normal(),
+            BadOption,
+            "the calibration table gives tensor {name:?} the range {range}, which is not a \
+             positive finite number; calibrate again on real inputs"
+        );
+        let fits = |all: &Vec<f32>| all.is_empty() || Some(all.len()) == channels;
+        ensure!(
+            fits(divisors) && fits(means),
+            BadOption,
+            "the calibration table gives tensor {name:?} other channels than it has; is that for \
+             another model?"
+        );
+        let is_sound = matches!(ends.len(), 0 | 2)
+            && ends.iter().chain(means).all(|number| number.is_finite())
+            && divisors.iter().all(|divisor| (1.0..=f32::MAX).contains(divisor))
+            && Grid::new(range, self.details, false).scale().is_normal();
+        ensure!(
+            is_sound,
+            BadOption,
+            "the calibration table's details of tensor {name:?} are damaged"
+        );
+        Ok(())
+    }
 }
 
 fn quantize_block(
     editor: &mut Editor,
-    ranges: &HashMap<Value, f32>,
-    is_chosen: &dyn Fn(&Editor, &Node) -> bool,
+    findings: &HashMap<Value, Findings>,
+    is_chosen: &dyn Fn(&Editor, &Node, DType) -> bool,
     kept: &Kept,
 ) -> Result<()> {
     let (mut quantized, mut convolved) = (HashMap::new(), HashMap::new());
     for at in editor.positions() {
         let node = editor.node(at).clone();
-        let found = dense_weights(&node, editor.values()).filter(|_| is_chosen(editor, &node));
-        let Some((weights, axis)) = found else { continue };
-        let Some(&magnitude) = ranges.get(&node.inputs[0]) else { continue };
-        let converted = Floats::new(weights)?.to_scaled(DType::I8, axis, 127.0)?;
-        let Some((weights, scales)) = converted else { continue };
-        let input = node.inputs[0];
-        let left = *quantized.entry(input).or_insert_with(|| steps(editor, at, input, magnitude));
+        let Some((weights, axis)) = dense_weights(&node, editor.values()) else { continue };
+        let (input, weights) = (node.inputs[0], weights.clone());
+        let Some(&Findings { range, details }) = findings.get(&input) else { continue };
+        let grid = Grid::new(range, details, is_never_negative(editor, input));
+        if !grid.scale().is_normal() || !is_chosen(editor, &node, grid.dtype) {
+            continue;
+        }
+        let Some(Int8Weights { values, scales, corrections }) =
+            Int8Weights::new(&weights, axis, details)?
+        else {
+            continue;
+        };
+        let left = match quantized.get(&input) {
+            Some(&left) => left,
+            None => round_input(editor, at, grid, &details.divisors, &weights)?,
+        };
+        quantized.insert(input, left);
         let scales = Tensor::new(&[scales.len()], &scales)?;
-        let right = Weights { values: editor.constant(weights), scales, zero_points: None };
-        multiply_integers(editor, at, left, &right)?;
-        if node.primitive != Primitive::MatMul {
+        let right = Weights { values: editor.constant(values), scales, zero_points: None };
+        let corrections = corrections.map(|all| by_channel(&all, &weights)).transpose()?;
+        multiply_integers(editor, at, left, &right, corrections)?;
+        if node.primitive != Primitive::MatMul && details.divisors.is_empty() {
             convolved.entry(input).or_insert((at, left));
         }
     }
@@ -121,7 +195,7 @@ fn quantize_block(
             if let Some(&(_, left)) = convolved.get(input).filter(|(first, _)| *first < at) {
                 let mut expr = Expr::default();
                 let stored = expr.push(editor.fact(left.values).dtype, Term::Input(0));
-                let [scale, zero_point] = [left.scale, 0.0].map(|number| expr.number(number));
+                let [scale, zero_point] = [left.scale, left.zero_point].map(|it| expr.number(it));
                 expr.push(DType::F32, Term::Dequantize(stored, scale, zero_point));
                 let fact = editor.fact(*input).clone();
                 *input = editor.insert(at, Primitive::Map(expr), vec![left.values], fact);
@@ -132,22 +206,34 @@ fn quantize_block(
     Ok(())
 }
 
-/// An `input` that has no sign gets steps of half the size.
-fn byte_type(editor: &Editor, input: Value) -> DType {
-    if is_never_negative(editor, input) { DType::U8 } else { DType::I8 }
+/// Quantises the input of the product at `at`, which has these `weights`.
+fn round_input(
+    editor: &mut Editor,
+    at: usize,
+    grid: Grid,
+    divisors: &[f32],
+    weights: &Tensor,
+) -> Result<Activations> {
+    let (input, factor) = (editor.node(at).inputs[0], grid.steps / grid.length);
+    let (mut expr, mut inputs) = (Expr::identity(DType::F32), vec![input]);
+    let factors = if divisors.is_empty() {
+        expr.number(factor)
+    } else {
+        let factors: Vec<_> = divisors.iter().map(|divisor| factor / divisor).collect();
+        inputs.push(editor.constant(by_channel(&factors, weights)?));
+        expr.push(DType::F32, Term::Input(1))
+    };
+    let zero_point = expr.number(grid.zero_point);
+    let steps = expr.push(DType::F32, Term::Binary(Binary::Mul, 0, factors));
+    expr.push(grid.dtype, Term::Quantize(steps, zero_point));
+    let fact = Fact::new(grid.dtype, editor.fact(input).dims.clone());
+    let values = editor.insert(at, Primitive::Map(expr), inputs, fact);
+    Ok(Activations { values, scale: grid.scale(), zero_point: grid.zero_point })
 }
 
-/// Quantises `input` before the node at `at`.
-fn steps(editor: &mut Editor, at: usize, input: Value, magnitude: f32) -> Activations {
-    let dtype = byte_type(editor, input);
-    let highest = if dtype == DType::U8 { 255.0 } else { 127.0 };
-    let mut expr = Expr::identity(DType::F32);
-    let [factor, zero_point] = [highest / magnitude, 0.0].map(|number| expr.number(number));
-    let steps = expr.push(DType::F32, Term::Binary(Binary::Mul, 0, factor));
-    expr.push(dtype, Term::Quantize(steps, zero_point));
-    let fact = Fact::new(dtype, editor.fact(input).dims.clone());
-    let values = editor.insert(at, Primitive::Map(expr), vec![input], fact);
-    Activations { values, scale: magnitude / highest, zero_point: 0.0 }
+/// How many axes of a product's input follow its channels.
+fn inner_axes(product: &Node) -> usize {
+    if let Primitive::Conv(conv) = &product.primitive { conv.window.strides.len() } else { 0 }
 }
 
 /// Whether `value` is a rectifier's result, perhaps capped, pooled or rearranged since.

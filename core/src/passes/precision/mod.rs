@@ -1,19 +1,23 @@
 //! Rewrites that trade exactness for types of lower precision. Inputs and outputs keep theirs.
 //!
 //! `fp8`, `int8` and `half_weights` change single products, before fusion; `half_values` changes how
-//! values are stored, after it. `weights` converts constants for all of them.
+//! values are stored, after it. `weights` converts constants for all of them. `int8` follows a
+//! `calibration`, and rounds with `int8_weights`.
 
+mod calibration;
 mod fp8;
 mod half_values;
 mod half_weights;
 mod int8;
+mod int8_weights;
 mod products;
 mod weights;
 
-use alloc::{collections::BTreeMap, string::String, vec::Vec};
+use alloc::{string::String, vec::Vec};
 
+pub use calibration::{Calibration, Details};
 use half_weights::Chooser;
-pub(crate) use int8::calibrated_tensors;
+pub(crate) use int8::{calibrated_tensors, quantizable_layers};
 use products::{Kept, is_converted};
 
 use super::{
@@ -57,8 +61,8 @@ pub enum Half {
 pub enum ByteFormat {
     /// E4M3 weights, and activations as they were.
     Fp8,
-    /// Integer weights and activations. For each tensor by name, the magnitude that 127 stands for.
-    Int8(BTreeMap<String, f32>),
+    /// Integer weights and activations.
+    Int8(Calibration),
 }
 
 /// Applies a [`Precision`] in three stages, between which the other passes run.
@@ -99,8 +103,8 @@ impl<'a> Rewriter<'a> {
             Some(ByteFormat::Fp8) => {
                 try_apply(graph, interrupt, |editor| fp8::convert(editor, kept))?
             }
-            Some(ByteFormat::Int8(ranges)) => {
-                int8::quantize(graph, ranges, precision.int8_filter, kept, interrupt)?
+            Some(ByteFormat::Int8(calibration)) => {
+                int8::quantize(graph, calibration, precision.int8_filter, kept, interrupt)?
             }
             None => {}
         }

@@ -59,6 +59,17 @@ impl Floats {
         axis: usize,
         top: f32,
     ) -> Result<Option<(Tensor, Vec<f32>)>> {
+        let scaled = self.scaled_bytes(dtype, axis, top)?;
+        scaled.map(|(bytes, scales)| Ok((self.converted(dtype, bytes)?, scales))).transpose()
+    }
+
+    /// The same as bytes, in the order of [`Self::elements`].
+    pub fn scaled_bytes(
+        &self,
+        dtype: DType,
+        axis: usize,
+        top: f32,
+    ) -> Result<Option<(Vec<u8>, Vec<f32>)>> {
         let largest = self.largest_along(axis);
         if largest.iter().any(|&bits| bits > f32::MAX.to_bits()) {
             return Ok(None);
@@ -86,7 +97,23 @@ impl Floats {
                     .for_each(|(to, x)| *to = rounded::<5, 10>(x).to_le_bytes()),
             }
         }
-        Ok(Some((self.converted(dtype, bytes)?, scales)))
+        Ok(Some((bytes, scales)))
+    }
+
+    /// A copy, with each slice along `axis` multiplied by its factor.
+    pub fn multiplied(&self, axis: usize, factors: &[f32]) -> Result<Self> {
+        let (mut bytes, run) = (zeroed_bytes(self.bytes.len())?, self.run(axis));
+        let runs =
+            zip(bytes.as_chunks_mut().0.chunks_exact_mut(run), self.elements().chunks_exact(run));
+        for ((to, from), factor) in runs.zip(factors.iter().cycle()) {
+            zip(to, from).for_each(|(to, x)| *to = (f32::from_le_bytes(*x) * factor).to_le_bytes());
+        }
+        self.bytes.release();
+        Ok(Self { layout: self.layout.clone(), bytes: Bytes::new(bytes) })
+    }
+
+    pub fn elements(&self) -> &[[u8; 4]] {
+        self.bytes.as_chunks().0
     }
 
     /// The [`largest_magnitude`] in each slice along `axis`.
@@ -102,14 +129,15 @@ impl Floats {
     }
 
     /// How many consecutive elements are in the same slice along `axis`.
-    fn run(&self, axis: usize) -> usize {
+    pub fn run(&self, axis: usize) -> usize {
         match self.layout.shape[axis] {
             1 => self.layout.count(),
             _ => self.layout.strides[axis] as usize,
         }
     }
 
-    fn converted(&self, dtype: DType, bytes: Vec<u8>) -> Result<Tensor> {
+    /// The tensor whose elements, in this one's order, are `bytes`.
+    pub fn converted(&self, dtype: DType, bytes: Vec<u8>) -> Result<Tensor> {
         self.bytes.release();
         let flat = Tensor::from_bytes(dtype, &[self.layout.count()], Bytes::new(bytes))?;
         Ok(flat.view(Layout { dtype, ..self.layout.clone() }))

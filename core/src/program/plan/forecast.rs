@@ -56,8 +56,9 @@ impl Program {
         let (demands, visited, key) = Default::default();
         let mut walk = Walk { program: self, room, visit, demands, visited, key, trips: 0 };
         let mut path = Path::default();
-        for (index, (&value, shape)) in program.root.inputs.iter().zip(shapes).enumerate() {
-            path.define(value, Layout::dense(dtype(index), shape.clone()), None, host);
+        for (index, &value) in program.root.inputs.iter().enumerate() {
+            let shape = shapes.get(index).cloned().unwrap_or(Shape::EMPTY_VECTOR);
+            path.define(value, Layout::dense(dtype(index), shape), None, host);
             if program.returned.contains_key(&value) {
                 walk.provide(&path, value, 1);
             }

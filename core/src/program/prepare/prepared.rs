@@ -62,7 +62,8 @@ impl Prepared {
         inputs: impl ExactSizeIterator<Item = (DType, &'a Shape)>,
     ) -> Result<()> {
         let (expected, found) = (self.signature.inputs.len(), inputs.len());
-        ensure!(found == expected, BadInput, "the model takes {expected} inputs, not {found}");
+        let are_enough = (self.signature.required_inputs()..=expected).contains(&found);
+        ensure!(are_enough, BadInput, "the model takes {expected} inputs, not {found}");
         let mut given = self.signature.inputs.iter().zip(inputs);
         given.try_for_each(|(spec, (dtype, shape))| spec.check(dtype, shape))
     }

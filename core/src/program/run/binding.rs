@@ -81,7 +81,7 @@ impl<'a> From<TensorRef<'a>> for BoundTensor<'a> {
 /// run that fails may have written some of that.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Bindings<'a> {
-    /// One for each input.
+    /// One for each input, except that a frame's crop may be left out.
     pub inputs: &'a [BoundTensor<'a>],
     /// Room for each output, which may be more than it needs. An output that has `None`, or is
     /// past the end of this list, stays in the context.
@@ -118,16 +118,19 @@ impl<'a> CallerMemory<'a> {
         }
     }
 
+    /// An input that was left out is a crop, and has no numbers.
     pub fn input(self, index: usize) -> (DType, &'a Shape, Bound<'a>) {
-        match self {
+        static NO_NUMBERS: Shape = Shape::EMPTY_VECTOR;
+        let on_host = |bytes| Bound::on("", Buffer::from_slice(bytes));
+        let given = match self {
             Self::Inputs(inputs) => {
-                let input = &inputs[index];
-                (input.dtype(), input.shape(), Bound::on("", Buffer::from_slice(input.bytes())))
+                inputs.get(index).map(|it| (it.dtype(), it.shape(), on_host(it.bytes())))
             }
             Self::Bindings(Bindings { inputs, .. }) => {
-                (inputs[index].dtype, &inputs[index].shape, inputs[index].memory)
+                inputs.get(index).map(|it| (it.dtype, &it.shape, it.memory))
             }
-        }
+        };
+        given.unwrap_or((DType::I32, &NO_NUMBERS, on_host(&[])))
     }
 
     fn inputs(self) -> impl ExactSizeIterator<Item = (DType, &'a Shape, Bound<'a>)> {

@@ -5,7 +5,7 @@ use core::mem;
 
 use super::{
     binding::{Bindings, Bound, CallerMemory},
-    executor::{Executor, RunOptions, RunState},
+    executor::{Executor, Priority, RunOptions, RunState},
     overlap::OutputSpans,
     selection::Selection,
     slots::{Memory, Queues},
@@ -134,6 +134,10 @@ impl Context {
         self.check_usable(interrupt)?;
         self.program.prepared.check_caller_memory(caller, &mut self.state.output_spans)?;
         let is_captured = self.state.queues.of(0).is_captured()?;
+        // Giving way takes waits for the accelerator.
+        if is_captured || !waits {
+            options.priority = Priority::OfModel;
+        }
         self.was_selective = wanted.is_some();
         wanted.map_or(Ok(()), |wanted| self.selection.choose(&self.program.prepared, wanted))?;
         let selection = self.was_selective.then_some(&self.selection);

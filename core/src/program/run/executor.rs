@@ -43,6 +43,21 @@ pub struct RunOptions<'a> {
     /// Is polled on the calling thread: between steps, many times a millisecond during those on the
     /// host, and at the end. An error from it ends the run.
     pub interrupt: Option<&'a dyn Fn() -> Result<()>>,
+    /// Whether it goes before other runs on its device.
+    pub priority: Priority<'a>,
+}
+
+/// A run's place among those that share a device. Whoever knows of the others enforces it.
+#[derive(Clone, Copy, Default)]
+pub enum Priority<'a> {
+    /// That of its model.
+    #[default]
+    OfModel,
+    /// Runs that are not urgent pause for it at their next step.
+    Urgent,
+    /// It calls this before each step, which may block. An accelerator is given only a little work at
+    /// a time, so that it is soon free for another run.
+    Behind(&'a dyn Fn(&Interrupt) -> Result<()>),
 }
 
 /// One run in progress.

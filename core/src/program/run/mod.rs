@@ -19,5 +19,5 @@ mod stages;
 
 pub use binding::{Bindings, Bound, BoundTensor};
 pub use context::Context;
-pub use executor::RunOptions;
+pub use executor::{Priority, RunOptions};
 pub use report::{Observer, StepReport};

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use super::{
     binding::CallerMemory,
-    executor::{Executor, RunState},
+    executor::{Executor, Priority, RunState},
     report::{self, StepReport},
     selection::Selection,
     slots::Memory,
@@ -23,6 +23,11 @@ use crate::{
         prepare::{Prepared, Segment, Stage, Task},
     },
 };
+
+/// What a run that gives way has an accelerator do at a time, in operations: half a millisecond of an APU.
+const SLICE_WORK: u64 = 1 << 30;
+/// What moving a byte is taken to cost.
+const BYTE_WORK: u64 = 32;
 
 impl Executor<'_, '_> {
     /// Launches every task, or else those that are to be `launched` and all copies, which tasks share.
@@ -90,8 +95,26 @@ impl Executor<'_, '_> {
         let queue = queues.of(device);
         let is_launched = |it: &&Action| launched.is_none_or(|tasks| it.is_copy || tasks[it.task]);
         let actions = || plan.actions.iter().filter(is_launched);
-        match &mut self.options.observer {
-            None => {
+        match (&mut self.options.observer, self.options.priority) {
+            (None, Priority::Behind(give_way)) => {
+                let mut queued = 0;
+                actions().try_for_each(|action| {
+                    if queued >= SLICE_WORK {
+                        queued = 0;
+                        queue.wait(self.interrupt)?;
+                    }
+                    if queued == 0 {
+                        give_way(self.interrupt)?;
+                    }
+                    if device != program.host() {
+                        let StepReport { flops, bytes, .. } = launcher.report(action);
+                        queued +=
+                            flops.saturating_add(bytes.saturating_mul(BYTE_WORK)).min(SLICE_WORK);
+                    }
+                    launcher.launch(action, queue)
+                })
+            }
+            (None, _) => {
                 let mut launch_all = |queue: &mut dyn Queue| {
                     actions().try_for_each(|action| launcher.launch(action, queue))
                 };
@@ -99,8 +122,11 @@ impl Executor<'_, '_> {
                 // Recordings are forgotten when the activations move.
                 unsafe { queue.replay(key, &mut launch_all, self.interrupt) }
             }
-            Some(observer) => actions().try_for_each(|action| {
+            (Some(observer), priority) => actions().try_for_each(|action| {
                 queue.wait(self.interrupt)?;
+                if let Priority::Behind(give_way) = priority {
+                    give_way(self.interrupt)?;
+                }
                 observer.started();
                 launcher.launch(action, queue).and_then(|()| queue.wait(self.interrupt))?;
                 observer.finished(&launcher.report(action));

@@ -30,6 +30,7 @@ const SHARED_ALLOCATORS: &str = "session.use_env_allocators";
 const SAVED_WEIGHTS: &str = "session.optimized_model_external_initializers_file_name";
 /// A run's entry that names arenas to shrink afterwards. Any name shrinks them all.
 const SHRINK: &str = "memory.enable_memory_arena_shrinkage";
+const URGENT: &str = "pumice.urgent";
 /// The CPU provider's settings that only steer how ONNX Runtime itself works.
 const CPU_HINTS: [&str; 2] = ["use_arena", "enable_cpu_mem_arena"];
 /// The severity from which a log has no warnings.
@@ -220,7 +221,9 @@ pub struct RunOptions {
 impl RunOptions {
     pub fn configure(&mut self, key: &str, value: &str) -> Result<()> {
         ensure!(!key.is_empty(), BadOption, "a configuration entry must have a key");
-        if key != SHRINK {
+        if key == URGENT {
+            ensure!(["0", "1"].contains(&value), BadOption, "`{key}` is 0 or 1, not `{value}`");
+        } else if key != SHRINK {
             log::warn!("the run's configuration entry `{key}` has no effect in Pumice");
         }
         self.configuration.insert(key.into(), c_string(value));
@@ -235,6 +238,10 @@ impl RunOptions {
     pub(super) fn poll(&self) -> Result<()> {
         ensure!(!self.is_terminated.load(Relaxed), Cancelled, "the run was terminated");
         Ok(())
+    }
+
+    pub(super) fn is_urgent(&self) -> bool {
+        self.entry(URGENT) == Some(c"1")
     }
 
     pub(super) fn shrinks(&self) -> bool {

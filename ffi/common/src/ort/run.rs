@@ -3,13 +3,13 @@
 use std::{collections::HashSet, ops::Range, sync::Arc};
 
 use pumice::{
-    Bindings, BoundTensor, Container, Context, DType, Error, ErrorKind, Observer, Result, Shape,
-    TensorSpec, ValueSpec,
+    Bindings, BoundTensor, Container, Context, DType, Error, ErrorKind, Observer, Priority, Result,
+    Shape, TensorSpec, ValueSpec,
 };
 use pumice_core::{bail, ensure, tensor::is_stray_index};
 
 use super::{
-    Code, HOST, MemoryInfo, NodeArg, RunOptions, Session, Status, Tensor, Type, Value,
+    Code, HOST, MemoryInfo, NodeArg, RunOptions, Session, Status, Tensor, Value,
     profile::Recorder,
     session::{Feed, Variant},
 };
@@ -66,7 +66,7 @@ impl Request {
     pub fn missing(&self) -> impl Iterator<Item = &NodeArg> {
         let inputs = self.session.inputs().iter().zip(&self.inputs);
         let missing = inputs.filter(|(_, value)| value.is_none()).map(|(input, _)| input);
-        missing.filter(|input| !matches!(input.value_type, Type::Optional(_)))
+        missing.filter(|input| !input.may_be_left_out)
     }
 
     /// Gives one value for each fetch, unless `options` or `poll` stop the run.
@@ -83,7 +83,9 @@ impl Request {
         let overriding = (!weights.is_empty()).then(|| self.session.variant(&weights, &both));
         let overriding = overriding.transpose().map_err(failure)?;
         let variant = overriding.as_deref().unwrap_or(&self.session.usual);
-        let values = self.run_on(variant, poll);
+        let is_urgent = options.is_some_and(RunOptions::is_urgent);
+        let priority = if is_urgent { Priority::Urgent } else { Priority::OfModel };
+        let values = self.run_on(variant, poll, priority);
         if options.is_some_and(RunOptions::shrinks) {
             variant.session.shrink();
         }
@@ -94,6 +96,7 @@ impl Request {
         &self,
         variant: &Variant,
         interrupt: Option<&dyn Fn() -> Result<()>>,
+        priority: Priority,
     ) -> Result<Vec<Value>, Status> {
         let (session, runtime) = (&variant.session, variant.session.runtime());
         let (specs, mut packed) = (&session.signature().inputs, Vec::new());
@@ -130,7 +133,8 @@ impl Request {
         let values = session.with_context(|context| {
             let mut recorder = self.session.profile.as_ref().and_then(Recorder::new);
             let observer = recorder.as_mut().map(|recorder| recorder as &mut dyn Observer);
-            let options = pumice::RunOptions { interrupt, observer, ..Default::default() };
+            let options =
+                pumice::RunOptions { interrupt, observer, priority, ..Default::default() };
             context.run_some(Bindings { inputs: &inputs, outputs: &outputs }, &wanted, options)?;
             has_run = true;
             let deliver = |((output, destination), direct): (&(usize, _), &Option<Arc<_>>)| {
@@ -152,7 +156,7 @@ impl Request {
                 .collect()),
             Some(Value::Composite(value)) => spec.pack(value),
             Some(value) => spec.pack(&value.snapshot(Some(variant.session.runtime()))?),
-            None if spec.is_optional() || !feed.is_needed => spec.placeholders(),
+            None if spec.may_be_left_out() || !feed.is_needed => spec.placeholders(),
             None => bail!(BadInput, "no input is given for `{}` ({spec})", spec.name()),
         }
     }

@@ -27,6 +27,7 @@ pub struct NodeArg {
     pub value_type: Type,
     /// The tensors of a signature that carry it.
     pub(super) parts: Range<usize>,
+    pub(super) may_be_left_out: bool,
 }
 
 impl NodeArg {
@@ -35,7 +36,8 @@ impl NodeArg {
         let argument = |spec: ValueSpec| {
             let start = end;
             end += spec.parts().len();
-            Self { name: spec.name().into(), value_type: Type::of(spec), parts: start..end }
+            let (name, may_be_left_out) = (spec.name().into(), spec.may_be_left_out());
+            Self { name, value_type: Type::of(spec), parts: start..end, may_be_left_out }
         };
         ValueSpec::all(specs).map(argument).collect()
     }

@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use pumice_core::{
     Interrupt,
-    primitive::{Frame, Pixels},
-    tensor::Layout,
+    primitive::{Frame, Pixels, Planes},
 };
 
 use super::{
@@ -13,7 +12,7 @@ use super::{
     job::{Divisible, Job, Memory},
     kernel::CpuKernel,
     machine::Machine,
-    span::Grid,
+    span::Span,
 };
 
 /// The columns whose taps are worked out at once.
@@ -29,10 +28,14 @@ pub fn frame(machine: Machine, frame: Frame) -> CpuKernel {
         let ([width, height], unit) = (frame.size, machine.unit);
         Ok(Job::new("frame", move |memory, interrupt| {
             let number = |at| memory.operands[1].cast::<i32>().get(numbers.position(&[at])).into();
-            let crop = frame.crop(&picture.shape, [0, 1, 2, 3].map(number))?;
+            let given = &mut [0; Frame::DESCRIPTION][..numbers.shape[0]];
+            given.iter_mut().enumerate().for_each(|(at, given)| *given = number(at));
+            let (crop, mut planes) = frame.locate(&picture, given)?;
+            planes.first += picture.offset as isize;
+            planes.chroma += picture.offset as isize;
             let work = |memory: &Memory, rows: Range<usize>, interrupt: &Interrupt| {
                 let (reader, output) =
-                    (Reader::new(frame.pixels, memory, &picture), memory.output.cast::<[f32; 3]>());
+                    (Reader::new(frame.pixels, planes, memory), memory.output.cast::<[f32; 3]>());
                 let border = [f32::from(frame.letterbox.unwrap_or(0)); 4];
                 for strip in interrupt.each(pieces(0..width, STRIP), 32 * STRIP) {
                     let columns: [_; STRIP] =
@@ -70,38 +73,32 @@ pub fn frame(machine: Machine, frame: Frame) -> CpuKernel {
 }
 
 struct Reader<'a> {
-    /// The red, green and blue of each pixel; or the whole of an NV12 frame, thrice.
-    planes: [Grid<'a, u8>; 3],
-    /// For NV12: what luma, Cb and Cr each add to a colour, and what is added to all.
-    factors: Option<[Colour; 4]>,
+    bytes: Span<'a, u8>,
+    pixels: Pixels,
+    planes: Planes,
+    /// Unless the pixels are RGB: what luma, Cb and Cr each add to a colour, and what is added to all.
+    factors: [Colour; 4],
 }
 
 impl<'a> Reader<'a> {
-    fn new(pixels: Pixels, memory: &Memory<'a>, picture: &Layout) -> Self {
-        let (sizes, strides) =
-            ([0, 1].map(|axis| picture.shape[axis]), [0, 1].map(|axis| picture.strides[axis]));
-        let plane =
-            |channel| memory.operands[0].grid(picture.position(&[0, 0, channel]), sizes, strides);
-        match pixels {
-            Pixels::Rgb => Self { planes: [0, 1, 2].map(plane), factors: None },
-            Pixels::Bgr => Self { planes: [2, 1, 0].map(plane), factors: None },
-            Pixels::Nv12(encoding) => {
-                let [red, green, blue] = encoding.to_rgb();
-                let factors = [0, 1, 2, 3].map(|at| [red[at], green[at], blue[at], 0.0]);
-                Self { planes: [0; 3].map(plane), factors: Some(factors) }
-            }
+    fn new(pixels: Pixels, mut planes: Planes, memory: &Memory<'a>) -> Self {
+        if pixels == Pixels::Bgr {
+            planes.first += 2 * planes.colour_step;
+            planes.colour_step = -planes.colour_step;
         }
+        let [red, green, blue] = pixels.encoding().map(|it| it.to_rgb()).unwrap_or_default();
+        let factors = [0, 1, 2, 3].map(|at| [red[at], green[at], blue[at], 0.0]);
+        Self { bytes: memory.operands[0], pixels, planes, factors }
     }
 
     #[inline(always)]
     fn colour(&self, row: usize, column: usize) -> Colour {
-        let byte = |plane: usize, row, column| f32::from(self.planes[plane].get(row, column));
-        let Some([y, u, v, offset]) = self.factors else {
-            return [byte(0, row, column), byte(1, row, column), byte(2, row, column), 0.0];
-        };
-        let chroma = self.planes[0].rows() / 3 * 2 + row / 2;
-        let (luma, cb, cr) =
-            (byte(0, row, column), byte(0, chroma, column & !1), byte(0, chroma, column | 1));
+        let places = self.planes.samples(self.pixels, row, column);
+        let sample = |at: usize| f32::from(self.bytes.get(places[at] as usize));
+        if self.pixels.encoding().is_none() {
+            return [sample(0), sample(1), sample(2), 0.0];
+        }
+        let ([y, u, v, offset], luma, cb, cr) = (self.factors, sample(0), sample(1), sample(2));
         let mut colour = offset;
         for lane in 0..colour.len() {
             colour[lane] =

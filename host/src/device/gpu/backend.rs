@@ -20,6 +20,7 @@ use super::{
     queue::SharedMemory,
     results::Machine,
 };
+use crate::system::{ForeignFile, ForeignMemory};
 
 /// What kernels can be prepared for. All models share it, and it holds nothing of any one.
 pub trait Backend: Device {
@@ -87,6 +88,9 @@ pub trait Tunable: Backend {
 pub trait Accelerator: Tunable {
     /// Memory that the host can reach too, holding anything.
     fn allocate_shared(&self, bytes: usize) -> Result<SharedMemory>;
+
+    /// Another device's buffer, as its kernels read it.
+    fn import(&self, file: &ForeignFile) -> Result<Box<dyn ForeignMemory>>;
 
     /// Fails with `BadInput` unless its kernels can reach `place`.
     fn check_owns(&self, place: Address) -> Result<()>;

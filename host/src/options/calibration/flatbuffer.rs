@@ -8,10 +8,7 @@ use flatbuffers::{
 };
 use pumice_core::{Result, error};
 
-use super::{
-    format::{Entries, Ranges},
-    text,
-};
+use super::{extras::is_extra, format::Entries, text};
 
 const DICT: VOffsetT = 4;
 const KEY: VOffsetT = 4;
@@ -43,7 +40,11 @@ pub fn decode(bytes: &[u8]) -> Result<Entries> {
     let entry = |(name, value): (&str, &str)| {
         let bad =
             || error!(BadOption, "tensor {name:?} has the range {value:?}, which is no number");
-        Ok((name.into(), text::range(value).ok_or_else(bad)?))
+        let numbers = match is_extra(name) {
+            true => value.split(' ').map(|number| number.parse().ok()).collect(),
+            false => text::range(value).map(|range| vec![range]),
+        };
+        Ok((name.into(), numbers.ok_or_else(bad)?))
     };
     pairs.into_iter().map(entry).collect()
 }
@@ -60,16 +61,17 @@ fn pairs(bytes: &[u8]) -> Option<Vec<(&str, &str)>> {
     }
 }
 
-pub fn encode(ranges: &Ranges) -> Vec<u8> {
+pub fn encode(entries: &Entries) -> Vec<u8> {
     let mut builder = FlatBufferBuilder::new();
-    let entry = |(name, range): (&String, &f32)| {
-        let [key, value] = [name, &range.to_string()].map(|text| builder.create_string(text));
+    let entry = |(name, numbers): &(String, Vec<f32>)| {
+        let numbers: Vec<_> = numbers.iter().map(f32::to_string).collect();
+        let [key, value] = [name, &numbers.join(" ")].map(|text| builder.create_string(text));
         let start = builder.start_table();
         builder.push_slot_always(KEY, key);
         builder.push_slot_always(VALUE, value);
         builder.end_table(start)
     };
-    let entries: Vec<_> = ranges.iter().map(entry).collect();
+    let entries: Vec<_> = entries.iter().map(entry).collect();
     let (dict, start) = (builder.create_vector(&entries), builder.start_table());
     builder.push_slot_always(DICT, dict);
     let root = builder.end_table(start);

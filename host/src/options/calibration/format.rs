@@ -1,6 +1,6 @@
 //! The formats of a table, and what their readers and writers exchange.
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
 /// A way to save a [`Table`](super::Table).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +26,5 @@ impl Format {
     }
 }
 
-/// As a file lists them: a name may come twice.
-pub type Entries = Vec<(String, f32)>;
-pub type Ranges = BTreeMap<String, f32>;
+/// As a file lists them: a name may come twice. A range is one number, and an `extra` any.
+pub type Entries = Vec<(String, Vec<f32>)>;

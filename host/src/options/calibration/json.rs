@@ -1,9 +1,10 @@
 //! ONNX Runtime's JSON: `data.NAME.lowest.data` and `.highest.data`, or once `{NAME: [min, max]}`.
+//! Extras stand beside `data`, each as a list.
 
 use pumice_core::{Result, error};
 use serde_json::{Map, Value, json};
 
-use super::format::{Entries, Ranges};
+use super::{extras::is_extra, format::Entries};
 use crate::system::quote_non_finite;
 
 pub fn decode(text: &str) -> Result<Entries> {
@@ -20,9 +21,19 @@ pub fn decode(text: &str) -> Result<Entries> {
         let [Some(lowest), Some(highest)] = ends.map(|end| end.and_then(magnitude)) else {
             return Err(error!(BadOption, "tensor {name:?} has no lowest and highest value"));
         };
-        Ok((name.clone(), std::cmp::max_by(lowest, highest, f32::total_cmp)))
+        Ok((name.clone(), vec![std::cmp::max_by(lowest, highest, f32::total_cmp)]))
     };
-    tensors.iter().map(entry).collect()
+    let extra = |(name, value): (&String, &Value)| {
+        let numbers = value
+            .as_array()
+            .and_then(|all| all.iter().map(|it| Some(it.as_f64()? as f32)).collect());
+        Ok((
+            name.clone(),
+            numbers.ok_or_else(|| error!(BadOption, "{name:?} is no list of numbers"))?,
+        ))
+    };
+    let extras = root.iter().filter(|(name, _)| is_extra(name)).map(extra);
+    tensors.iter().filter(|(name, _)| !is_extra(name)).map(entry).chain(extras).collect()
 }
 
 fn magnitude(value: &Value) -> Option<f32> {
@@ -35,17 +46,20 @@ fn magnitude(value: &Value) -> Option<f32> {
     }
 }
 
-pub fn encode(ranges: &Ranges) -> String {
+pub fn encode(entries: &Entries) -> String {
     let array = |number: f32| json!({ "CLS": "numpy.array", "data": [number], "dtype": "float32" });
-    let entry = |(name, &range): (&String, &f32)| {
+    let (extras, ranges): (Vec<_>, Vec<_>) = entries.iter().partition(|(name, _)| is_extra(name));
+    let entry = |(name, numbers): &(String, Vec<f32>)| {
+        let range = numbers[0];
         let ends = json!({ "CLS": "TensorData", "lowest": array(-range), "highest": array(range) });
         (name.clone(), ends)
     };
-    let table = json!({
+    let mut table = json!({
         "CLS": "TensorsData",
-        "data": ranges.iter().map(entry).collect::<Map<_, _>>(),
+        "data": ranges.into_iter().map(entry).collect::<Map<_, _>>(),
         // Whatever found them, each entry is a plain pair of ends.
         "calibration_method": { "CLS": "CalibrationMethod", "value": "CalibrationMethod.MinMax" },
     });
+    extras.into_iter().for_each(|(name, numbers)| table[name] = json!(numbers));
     table.to_string()
 }

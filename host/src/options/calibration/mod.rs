@@ -1,7 +1,10 @@
-//! The ranges that int8 needs: finding them from samples, and the files that hold them.
+//! What int8 needs to know of a model: finding that from samples, and the files that hold it.
 //!
 //! Formats are told by content. Depends on `system`.
 
+mod channels;
+mod deviation;
+mod extras;
 mod flatbuffer;
 mod format;
 mod histogram;
@@ -9,17 +12,20 @@ mod json;
 mod observer;
 mod text;
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
+pub(crate) use channels::Channels;
+pub use deviation::Deviation;
 pub use format::Format;
 pub use observer::{Method, Observed};
-use pumice_core::{Result, ensure};
+use pumice_core::Result;
+pub use pumice_core::model::{Calibration, Details};
 
 use crate::system;
 
-/// For each tensor by name, the magnitude that 127 stands for.
+/// A [`Calibration`] that can be read and saved.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Table(pub BTreeMap<String, f32>);
+pub struct Table(pub Calibration);
 
 impl Table {
     /// Reads the file at `path`, in any of the formats.
@@ -38,19 +44,12 @@ impl Table {
             text if text.starts_with('{') => (json::decode(text)?, Format::Json),
             _ => text::decode(&text)?,
         };
-        ensure!(!entries.is_empty(), BadOption, "the calibration table lists no tensor");
-        let mut table = BTreeMap::new();
-        for (name, range) in entries {
-            let known = *table.entry(name.clone()).or_insert(range);
-            let agrees = known.to_bits() == range.to_bits();
-            ensure!(agrees, BadOption, "tensor {name:?} has two ranges, {known} and {range}");
-        }
-        Ok((Self(table), format))
+        Ok((Self(extras::from_entries(entries)?), format))
     }
 
     /// The table as ONNX Runtime's JSON, which can hold any name.
     pub fn to_json(&self) -> String {
-        json::encode(&self.0)
+        json::encode(&extras::to_entries(&self.0))
     }
 
     /// Replaces the file at `path`, all at once.
@@ -60,10 +59,11 @@ impl Table {
 
     /// The table as a file.
     pub fn encode(&self, format: Format) -> Result<Vec<u8>> {
+        let entries = &extras::to_entries(&self.0);
         match format {
-            Format::FlatBuffers => Ok(flatbuffer::encode(&self.0)),
+            Format::FlatBuffers => Ok(flatbuffer::encode(entries)),
             Format::Json => Ok((self.to_json() + "\n").into_bytes()),
-            Format::TensorRt | Format::Cache => Ok(text::encode(&self.0, format)?.into_bytes()),
+            Format::TensorRt | Format::Cache => Ok(text::encode(entries, format)?.into_bytes()),
         }
     }
 }
@@ -72,10 +72,24 @@ impl Table {
 mod tests {
     use super::*;
 
+    fn of_ranges(ranges: &[(&str, f32)]) -> Table {
+        let ranges = ranges.iter().map(|&(name, range)| (name.into(), range)).collect();
+        Table(Calibration { ranges, ..Calibration::default() })
+    }
+
     fn table() -> Table {
-        Table(
-            [("a b".into(), 127.0), ("onnx::Conv_1:0".into(), 15.875), ("é".into(), 254.0)].into(),
-        )
+        of_ranges(&[("a b", 127.0), ("onnx::Conv_1:0", 15.875), ("é", 254.0)])
+    }
+
+    #[test]
+    fn details_and_the_choice_of_floats_are_kept_by_each_format_that_is_written() {
+        let (mut whole, means) = (table(), vec![0.1, -3e-20, 0.0]);
+        let details = Details { ends: vec![-0.25, 1.0], divisors: vec![1.0, 7.5, 1.0], means };
+        whole.0.details.insert("onnx::Conv_1:0".into(), details);
+        whole.0.floats.insert(r#"Conv "a: b/c""#.into());
+        for format in [Format::TensorRt, Format::FlatBuffers, Format::Json] {
+            assert_eq!(Table::decode(&whole.encode(format).unwrap()), Ok((whole.clone(), format)));
+        }
     }
 
     #[test]
@@ -89,7 +103,7 @@ mod tests {
     fn a_flatbuffer_from_the_first_release_opens() {
         let words = [20, 0x8_0006, 4, 0xc_0008, 0x8_0004, 16, 4, 1, 4, 24, 8, 12, 1, 0x78, 3];
         let file = [words.map(u32::to_le_bytes).as_flattened(), b"1.5\0"].concat();
-        assert_eq!(Table::decode(&file).unwrap().0, Table([("x".into(), 1.5)].into()));
+        assert_eq!(Table::decode(&file).unwrap().0, of_ranges(&[("x", 1.5)]));
     }
 
     #[test]
@@ -110,7 +124,7 @@ mod tests {
     #[test]
     fn text_refuses_a_name_that_it_would_not_read_back() {
         for name in ["x\0\0\0", "", "{x", "\u{feff}x", "x:", "TRT-x"] {
-            let table = Table([(name.into(), 0.0)].into());
+            let table = of_ranges(&[(name, 0.0)]);
             assert!(table.encode(Format::Cache).is_err(), "{name:?}");
         }
     }
@@ -118,7 +132,7 @@ mod tests {
     #[test]
     fn pythons_words_for_numbers_that_are_not_finite_are_read() {
         let (table, _) = Table::decode(br#"{"NaN": [-Infinity, 1], "x": [0, NaN]}"#).unwrap();
-        assert!(!table.0["NaN"].is_finite() && !table.0["x"].is_finite());
+        assert!(!table.0.ranges["NaN"].is_finite() && !table.0.ranges["x"].is_finite());
     }
 
     #[test]

@@ -2,7 +2,10 @@
 
 use pumice_core::{Result, bail, ensure, error};
 
-use super::format::{Entries, Format, Ranges};
+use super::{
+    extras::is_extra,
+    format::{Entries, Format},
+};
 
 pub fn decode(text: &str) -> Result<(Entries, Format)> {
     let text = text.replace("\r\n", "\n");
@@ -21,9 +24,15 @@ pub fn decode(text: &str) -> Result<(Entries, Format)> {
         if !is_native && name.ends_with(':') && scale(value).is_some() {
             bail!(BadOption, "line {number} is TensorRT's, but no `TRT-` line is first");
         }
-        let range = if is_native { scale(value).map(|scale| scale * 127.0) } else { range(value) };
+        let range = match is_native {
+            true if is_extra(name) => {
+                value.split([' ', '\t']).filter(|it| !it.is_empty()).map(bits).collect()
+            }
+            true => scale(value).map(|scale| vec![scale * 127.0]),
+            false => range(value).map(|range| vec![range]),
+        };
         let range = range.ok_or_else(|| {
-            error!(BadOption, "line {number} gives tensor {name:?} {value:?}; expected {form}")
+            error!(BadOption, "line {number} gives tensor {name:?} {value:.40?}; expected {form}")
         })?;
         Ok((name.into(), range))
     };
@@ -38,17 +47,22 @@ fn scale(hex: &str) -> Option<f32> {
     (digits.len() == 8 || bits == 0).then(|| f32::from_bits(bits))
 }
 
+fn bits(hex: &str) -> Option<f32> {
+    scale(hex).filter(|_| hex.len() >= 8)
+}
+
 /// ONNX Runtime writes a tensor's highest value, which may be negative.
 pub fn range(text: &str) -> Option<f32> {
     text.trim().parse().ok().map(f32::abs)
 }
 
-pub fn encode(ranges: &Ranges, format: Format) -> Result<String> {
+/// [`Format::Cache`] holds only ranges.
+pub fn encode(entries: &Entries, format: Format) -> Result<String> {
     let mut text = String::new();
     if format == Format::TensorRt {
         text += "TRT-8601-EntropyCalibration2\n";
     }
-    for (name, range) in ranges {
+    for (name, numbers) in entries {
         let fits = name.trim() == name && !name.contains(['\n', '\r', '\0']);
         // With no header, a name must not make its line pass for another format's.
         let misleads = name.is_empty()
@@ -58,8 +72,13 @@ pub fn encode(ranges: &Ranges, format: Format) -> Result<String> {
         let fits = fits && (format == Format::TensorRt || !misleads);
         ensure!(fits, BadOption, "a line of text cannot hold the name {name:?}; write JSON");
         text += &match format {
-            Format::TensorRt => format!("{name}: {:08x}\n", (range / 127.0).to_bits()),
-            _ => format!("{name} {range}\n"),
+            Format::TensorRt => {
+                let unit = if is_extra(name) { 1.0 } else { 127.0 };
+                let words = numbers.iter().map(|it| format!(" {:08x}", (it / unit).to_bits()));
+                format!("{name}:{}\n", words.collect::<String>())
+            }
+            _ if is_extra(name) => continue,
+            _ => format!("{name} {}\n", numbers[0]),
         };
     }
     Ok(text)

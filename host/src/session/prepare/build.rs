@@ -113,7 +113,8 @@ impl<'a> Build<'a> {
             None => lowered,
         };
         let mut precision = options.precision_on(self.devices().computes_in_half())?;
-        precision.int8_filter = self.devices().all[0].int8_filter();
+        precision.int8_filter =
+            self.devices().all[0].int8_filter().filter(|_| !options.quantizes_all);
         let device = self.devices().all[0].capabilities();
         let applies = options.lowers_precision() || device.contains(Capabilities::FASTER_IN_HALF);
         if !applies && !precision.kept.is_empty() {

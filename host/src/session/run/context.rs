@@ -49,13 +49,13 @@ impl Context {
 
     /// As [`Self::run`], with a [`deadline`], a way to cancel, or an observer of each step.
     pub fn run_with(&mut self, inputs: &[TensorRef], options: RunOptions) -> Result<()> {
-        self.executor()?.run_with(inputs, options)
+        self.in_turn(options, |executor, options| executor.run_with(inputs, options))
     }
 
     /// As [`Self::run_with`], but an interrupt ends no wait for a GPU. So this leaves no work on
     /// one, and never returns if one hangs, which a watchdog can tell from a run that is only late.
     pub fn run_until_idle(&mut self, inputs: &[TensorRef], options: RunOptions) -> Result<()> {
-        self.executor()?.run_until_idle(inputs, options)
+        self.in_turn(options, |executor, options| executor.run_until_idle(inputs, options))
     }
 
     /// As [`Self::run_with`], with inputs and outputs in the caller's memory: the host's, or a
@@ -63,7 +63,7 @@ impl Context {
     ///
     /// While the application captures the stream that it lent, this only adds to that capture.
     pub fn run_bound(&mut self, bindings: Bindings, options: RunOptions) -> Result<()> {
-        self.executor()?.run_bound(bindings, options)
+        self.in_turn(options, |executor, options| executor.run_bound(bindings, options))
     }
 
     /// As [`Self::run_bound`], but gives only the outputs at the `wanted` positions, and leaves out
@@ -74,12 +74,12 @@ impl Context {
         wanted: &[usize],
         options: RunOptions,
     ) -> Result<()> {
-        self.executor()?.run_some(bindings, wanted, options)
+        self.in_turn(options, |executor, options| executor.run_some(bindings, wanted, options))
     }
 
     /// As [`Self::run_bound`], but returns once the work is on the GPU's stream. It waits only where
     /// the host needs a value: for a step on the CPU, a size that depends on data, or an output
-    /// bound to the host. The host's memory is finished with on return.
+    /// bound to the host. The host's memory is finished with on return. Priorities do not apply.
     ///
     /// # Safety
     ///
@@ -88,7 +88,7 @@ impl Context {
     #[allow(unsafe_code, reason = "the device outlasts the borrows of its bindings")]
     pub unsafe fn enqueue(&mut self, bindings: Bindings, options: RunOptions) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.executor()?.enqueue(bindings, options) }
+        unsafe { self.executor()?.0.enqueue(bindings, options) }
     }
 
     /// Waits for all that was enqueued, or that went on past a deadline, and reports any error that
@@ -100,7 +100,7 @@ impl Context {
 
     /// Takes now the memory that a run on inputs of `shapes` needs.
     pub fn reserve(&mut self, shapes: &[Shape]) -> Result<()> {
-        self.executor()?.reserve(shapes)
+        self.executor()?.0.reserve(shapes)
     }
 
     /// Gives the context's memory back to the arenas, and with it the last run's outputs.
@@ -164,11 +164,21 @@ impl Context {
         self.executor.own_mut()?.as_mut().ok_or_else(no_run)
     }
 
-    fn executor(&mut self) -> Result<&mut program::Context> {
-        match self.executor.own_mut()? {
-            Some(executor) => Ok(executor),
-            empty => Ok(empty.insert(program::Context::new(self.model.program.own()?.clone())?)),
-        }
+    fn in_turn(
+        &mut self,
+        options: RunOptions,
+        run: impl FnOnce(&mut program::Context, RunOptions) -> Result<()>,
+    ) -> Result<()> {
+        let (executor, model) = self.executor()?;
+        model.in_turn(options, |options| run(executor, options))
+    }
+
+    fn executor(&mut self) -> Result<(&mut program::Context, &PreparedModel)> {
+        let executor = match self.executor.own_mut()? {
+            Some(executor) => executor,
+            empty => empty.insert(program::Context::new(self.model.program.own()?.clone())?),
+        };
+        Ok((executor, &self.model))
     }
 }
 

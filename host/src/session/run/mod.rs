@@ -1,9 +1,12 @@
 //! A prepared model, and the ways to run it.
 //!
 //! A `context` holds one run at a time, and the `pool` lends contexts to a session's concurrent runs.
-//! `tensors` are what a run takes and gives. Depends on `runtime`, and on the core's `program`.
+//! `tensors` are what a run takes and gives, and so is a camera's `frame` in a `dma_buf`.
+//! Depends on `runtime`, and on the core's `program`.
 
 mod context;
+mod dma_buf;
+mod frame;
 mod pool;
 mod prepared;
 mod tensors;
@@ -11,6 +14,8 @@ mod tensors;
 use std::{fmt, sync::Arc};
 
 pub use context::{Context, deadline};
+pub use dma_buf::{DmaBuf, Plane};
+pub use frame::ImportedFrame;
 use pool::ContextPool;
 use prepared::PreparedModel;
 use pumice_core::{
@@ -49,10 +54,14 @@ impl Session {
         runtime: Runtime,
     ) -> Result<Self> {
         heap::ensure_room(3 * program.signature().heap_bytes())?;
+        let announcement = options.urgent.then(|| runtime.devices.precedence.announce().into());
+        let announcement = announcement.unwrap_or_default();
         let model = Arc::new(PreparedModel {
             specs: IndexedSignature::new(program.signature().clone()).into(),
             program: Local::new(program),
             is_lean,
+            is_urgent: *options.urgent,
+            announcement,
             description,
             precision: options.describe_precision(runtime.devices.computes_in_half()),
             runtime,
@@ -87,12 +96,12 @@ impl Session {
     ) -> Result<Outputs> {
         let inputs = self.order_inputs(inputs)?;
         let inputs = inputs.iter().map(Input::view).collect::<Result<Vec<_>>>()?;
-        let interrupt = options.interrupt;
+        let RunOptions { interrupt, priority, .. } = options;
         self.with_context(|context| {
             let observer = options.observer.as_mut().map(|it| &mut **it as &mut dyn Observer);
             // Nobody knows what a pooled context last ran on.
-            context
-                .run_with(&inputs, RunOptions { inputs_unchanged: false, observer, interrupt })?;
+            let options = RunOptions { inputs_unchanged: false, observer, interrupt, priority };
+            context.run_with(&inputs, options)?;
             context.outputs_until(&Interrupt::new(interrupt))
         })
     }
@@ -196,7 +205,7 @@ impl Session {
         Ok(self.program()?.reads_input(index))
     }
 
-    /// Puts `named` things, exactly one for each input, in the order of the inputs.
+    /// Puts `named` things, one for each input, in the order of the inputs. A frame's crop may be left out.
     pub fn order_inputs<T>(
         &self,
         named: impl IntoIterator<Item = (impl AsRef<str>, T)>,

@@ -19,6 +19,7 @@ use pumice_core::{
 use super::{
     Arch,
     choice::{Chosen, choose_gpu},
+    precedence::Precedence,
     transfers::Transfers,
 };
 use crate::{
@@ -49,6 +50,8 @@ pub struct Devices {
     /// Tuning has it alone, and preparing shares it, so that no other model's load disturbs a timing.
     pub tuning_turn: RwLock<()>,
     pub transfers: Arc<Transfers>,
+    /// On the first of them.
+    pub precedence: Arc<Precedence>,
     pub reason: String,
     pub opening_time: Duration,
 }
@@ -63,7 +66,15 @@ impl Devices {
         let chosen = process::open_devices(|| choose_gpu(options, model, &budget))?;
         let Chosen { gpu, driver_device, reason } = chosen;
         let devices = Self::host(options, &budget)?.behind(gpu.clone().map(|gpu| gpu as _));
-        Ok(Self { gpu, driver_device, reason, opening_time: start.elapsed(), ..devices })
+        let precedence = Precedence::shared(devices.all[0].name())?;
+        Ok(Self {
+            gpu,
+            driver_device,
+            precedence,
+            reason,
+            opening_time: start.elapsed(),
+            ..devices
+        })
     }
 
     /// Those that prepare as a machine with `arch` would. A GPU need not be there, and runs nothing.

@@ -1,6 +1,6 @@
 //! What models share. `devices` opens the devices, for this machine or for an `arch` that is only compiled
 //! for. The `choice` of a GPU draws on an `estimate` of which suits a model. A `buffer` is the
-//! application's memory on them, which `transfers` read and write.
+//! application's memory on them, which `transfers` read and write. Urgent runs have `precedence` on them.
 //!
 //! Depends on `model`, `options`, `device` and `system`.
 
@@ -9,6 +9,7 @@ mod buffer;
 mod choice;
 mod devices;
 mod estimate;
+mod precedence;
 mod transfers;
 
 use std::{fmt, sync::Arc, time::Duration};

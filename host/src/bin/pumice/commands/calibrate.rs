@@ -7,30 +7,37 @@ use std::{
 
 use clap::{Args, ValueEnum};
 use pumice::{
-    Calibrator, Model, Result,
-    calibration::{Format, Method},
+    Calibrator, ErrorLimit, Model, Result,
+    calibration::{Calibration, Format, Method},
 };
 use pumice_core::{ensure, error};
 use serde_json::json;
 
+use super::compare::fraction;
 use crate::{
     flags::{
-        inputs::InputFlags,
+        inputs::{ImageFlags, InputFlags},
         setup::{self, Setup},
     },
     output::{self, OutputFormat},
 };
 
+const EXTENSIONS: [&str; 10] =
+    ["npz", "npy", "jpg", "jpeg", "png", "webp", "bmp", "ppm", "pgm", "pnm"];
+
 #[derive(Args)]
 pub struct Flags {
     /// An .onnx file
     model: PathBuf,
-    /// A folder of real samples: an .npz of inputs by name for each, or a .npy for a lone input
+    /// A folder of real samples: photos, or for each an .npz of inputs by name or a .npy of a lone input
     #[arg(long, value_name = "DIR")]
     data: PathBuf,
     /// The table to write
     #[arg(short, long, value_name = "TABLE")]
     output: PathBuf,
+    /// Keep in floats the fewest layers that hold each output's relative error within this
+    #[arg(long, value_name = "FRACTION", value_parser = fraction)]
+    max_error: Option<f64>,
     /// How each tensor's range is chosen
     #[arg(long, default_value = "percentile")]
     method: MethodName,
@@ -44,6 +51,8 @@ pub struct Flags {
     output_format: OutputFormat,
     #[command(flatten)]
     setup: Setup,
+    #[command(flatten)]
+    image: ImageFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -73,27 +82,53 @@ pub fn main(flags: &Flags) -> Result<()> {
 
     let model = Model::open_with(&flags.model, &options)?;
     let mut calibrator = Calibrator::new(&model, &options, method)?;
-    drop(model);
-    let session = calibrator.session().clone();
-    let (signature, limits) = (session.signature(), session.runtime().limits());
+    // Only the search needs the plain weights again.
+    let search = flags.max_error.map(|limit| (model, limit));
+    let (signature, runtime) =
+        (calibrator.session().signature().clone(), calibrator.session().runtime().clone());
+    let (limits, mut kept) = (runtime.limits(), Vec::new());
     while let Some(findings) = calibrator.start_pass() {
-        for (done, path) in (1..).zip(&samples) {
-            let inputs = InputFlags::of_file(path).gather(&signature.inputs, &limits)?;
+        for (at, path) in samples.iter().enumerate() {
+            let read =
+                || InputFlags::of_file(path, &flags.image).gather(&signature.inputs, &limits);
+            let inputs = kept.get(at).cloned().map_or_else(read, Ok)?;
             let names = signature.inputs.iter().map(|spec| &spec.name);
             calibrator.observe(names.zip(&inputs)).map_err(|error| error.at(path.display()))?;
-            output::show_progress(&format!("samples for {findings}"), done, samples.len());
+            kept.extend((search.is_some() && at == kept.len()).then_some(inputs));
+            output::show_progress(&format!("samples for {findings}"), at + 1, samples.len());
         }
     }
-    let table = calibrator.table()?;
+    let mut table = { calibrator }.table()?;
+    let error = search.map(|(model, limit)| {
+        ErrorLimit::new(&model, &options, &kept, &|| Ok(()))?.apply(
+            &mut table,
+            limit,
+            &mut output::show_progress,
+        )
+    });
+    let error = error.transpose()?;
     table.save(&flags.output, flags.format())?;
 
-    let (tensors, samples) = (table.0.len(), samples.len());
+    let (Calibration { ranges, floats, .. }, samples) = (&table.0, samples.len());
     if flags.output_format.json {
-        let device = session.runtime().device();
-        output::print(&json!({ "device": device, "samples": samples, "ranges": table.0 }));
-    } else {
-        setup::print_device(session.runtime());
-        say!("wrote {}: {tensors} tensors, from {samples} samples", flags.output.display());
+        output::print(&json!({
+            "device": runtime.device(),
+            "samples": samples,
+            "ranges": ranges,
+            "floats": floats,
+            "relative_error": error,
+        }));
+        return Ok(());
+    }
+    setup::print_device(&runtime);
+    say!("wrote {}: {} tensors, from {samples} samples", flags.output.display(), ranges.len());
+    if let Some(error) = error {
+        say!(
+            "the outputs' error is at most {:.3}%; layers in floats: {}",
+            100.0 * error,
+            floats.len()
+        );
+        floats.iter().for_each(|layer| say!("  {layer}"));
     }
     Ok(())
 }
@@ -116,9 +151,9 @@ fn samples(folder: &Path) -> Result<Vec<PathBuf>> {
     paths.retain(|path| {
         let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
         let extension = path.extension().unwrap_or_default();
-        !is_hidden && ["npz", "npy"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+        !is_hidden && EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
     });
-    ensure!(!paths.is_empty(), BadInput, "{} holds no .npz or .npy file", folder.display());
+    ensure!(!paths.is_empty(), BadInput, "{} holds no photo, .npz or .npy file", folder.display());
     paths.sort();
     Ok(paths)
 }

@@ -1,7 +1,9 @@
 //! `pumice compare`.
 
 use clap::Args;
-use pumice::{DeviceChoice, Model, Outputs, Result, Session, Strings, Tensor};
+use pumice::{
+    DeviceChoice, Model, Outputs, Result, Session, Strings, Tensor, calibration::Deviation,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -105,20 +107,7 @@ pub fn main(flags: &Flags) -> Result<()> {
 
 impl Difference {
     fn of(tensor: &str, found: &Tensor, expected: &Tensor) -> Self {
-        let (mut error, mut length, mut largest, mut overflows) = (0.0, 0.0, 0f64, 0);
-        let pairs = numbers(found).zip(numbers(expected));
-        for (found, expected) in pairs.filter(|(_, expected)| expected.is_finite()) {
-            (length, largest) = (length + expected * expected, largest.max(expected.abs()));
-            match found.is_finite() {
-                true => error += (found - expected).powi(2),
-                false => overflows += 1,
-            }
-        }
-        let relative = match found.shape() == expected.shape() {
-            true if error == 0.0 => 0.0,
-            true => (error / length).sqrt(),
-            false => f64::INFINITY,
-        };
+        let Deviation { relative, largest, overflows } = Deviation::of(found, expected);
         let largest = Some(largest);
         Self { tensor: tensor.into(), origin: String::new(), relative, largest, overflows }
     }
@@ -162,11 +151,6 @@ impl Difference {
     }
 }
 
-/// The elements of a dense `tensor`.
-fn numbers(tensor: &Tensor) -> impl Iterator<Item = f64> {
-    (0..tensor.shape().count()).map(|position| tensor.at(position).to_f64())
-}
-
-fn fraction(text: &str) -> Result<f64, &'static str> {
+pub fn fraction(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|&number: &f64| number >= 0.0).ok_or("expected a number, such as 0.01")
 }

@@ -28,13 +28,16 @@ enum RoleJson {
     /// The keys of each of a sequence of maps.
     Columns,
     Present,
+    /// A frame's crop, which may be left out.
+    Crop,
 }
 
 impl Metadata {
     pub fn of(part: &Part) -> Self {
         let (spec, size) = (&part.spec, |dim: &Dimension| dim.size().map_or(-1, |it| it as i64));
         let role = match spec.role {
-            Role::Elements | Role::Text | Role::KeyText => None,
+            Role::Elements | Role::Text | Role::KeyText | Role::Frame(_) => None,
+            Role::Crop => Some(RoleJson::Crop),
             Role::Shapes => Some(RoleJson::Shapes),
             Role::Keys => Some(RoleJson::Keys),
             Role::Columns => Some(RoleJson::Columns),
@@ -58,6 +61,7 @@ impl Metadata {
             Some(RoleJson::Shapes) => (Role::Shapes, Role::Text),
             Some(RoleJson::Keys) => (Role::Keys, Role::KeyText),
             Some(RoleJson::Columns) => (Role::Columns, Role::KeyText),
+            Some(RoleJson::Crop) => (Role::Crop, Role::Text),
             Some(RoleJson::Present) => (Role::Presence, Role::Text),
         };
         let spec = TensorSpec { name: self.name, dtype: DType::I64, dims, role };

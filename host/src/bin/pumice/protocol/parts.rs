@@ -44,6 +44,11 @@ impl Part {
         self.presence.is_some() || self.spec.role == Role::Presence
     }
 
+    /// Whether it need never be given: an optional's flag, or a frame's crop.
+    pub fn is_implied(&self) -> bool {
+        matches!(self.spec.role, Role::Presence | Role::Crop)
+    }
+
     /// The positions in the signature of the tensors that it is made from.
     pub fn positions(&self) -> impl Iterator<Item = usize> {
         [Some(self.position), self.text, self.presence].into_iter().flatten()
@@ -141,7 +146,7 @@ impl Parts {
                     Role::Text | Role::KeyText => continue,
                     Role::Elements => find(Role::Text),
                     Role::Keys | Role::Columns => find(Role::KeyText),
-                    Role::Shapes | Role::Presence => None,
+                    Role::Shapes | Role::Presence | Role::Frame(_) | Role::Crop => None,
                 };
                 let element = text.map_or(ElementType::Number(spec.dtype), |_| ElementType::String);
                 let presence = find(Role::Presence).filter(|&flag| flag != position);
@@ -165,15 +170,15 @@ impl Parts {
         self.indices.get(name).map(|&index| &self[index])
     }
 
-    /// The only one, not counting an optional's flag.
+    /// The only one, not counting an optional's flag or a frame's crop.
     pub fn only(&self) -> Option<&Part> {
-        let mut contents = self.iter().filter(|part| part.spec.role != Role::Presence);
+        let mut contents = self.iter().filter(|part| !part.is_implied());
         contents.next().filter(|_| contents.next().is_none())
     }
 
     /// The parts of each of the model's values.
     pub fn by_value(&self) -> impl Iterator<Item = &[Part]> {
-        self.chunk_by(|_, next| next.spec.role != Role::Elements)
+        self.chunk_by(|_, next| !next.spec.role.starts_value())
     }
 
     /// Puts `named` things, at most one for each part, in the places of their parts.
@@ -207,6 +212,9 @@ impl Parts {
         for value in ValueSpec::all(&self.specs) {
             let own = rest.split_off_mut(..value.parts().len()).unwrap_or_default();
             complete_optional(value, own)?;
+            if let ([crop @ None], Role::Crop) = (&mut *own, value.parts()[0].role) {
+                *crop = value.placeholders()?.pop();
+            }
             check_keys(value, own)?;
         }
         let missing = describe(self.iter().filter(|part| tensors[part.position].is_none()));

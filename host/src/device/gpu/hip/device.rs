@@ -30,6 +30,7 @@ use crate::device::gpu::{
     queue::{STAGING_BYTES, SharedMemory},
     results::Machine,
 };
+use crate::system::{ForeignFile, ForeignMemory};
 
 /// A GPU, which any number of models may share and be prepared on at once.
 pub struct Gpu {
@@ -186,6 +187,10 @@ impl Tunable for Gpu {
 impl Accelerator for Gpu {
     fn allocate_shared(&self, bytes: usize) -> Result<SharedMemory> {
         pinned(self.device, bytes)
+    }
+
+    fn import(&self, file: &ForeignFile) -> Result<Box<dyn ForeignMemory>> {
+        self.device.import(file)
     }
 
     fn check_owns(&self, place: Address) -> Result<()> {

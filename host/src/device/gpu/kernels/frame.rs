@@ -1,26 +1,29 @@
 //! Camera frames.
 
-use pumice_core::primitive::{Frame, Pixels};
+use pumice_core::primitive::{Frame, Pixels, Planes};
 
 use super::{GpuKernel, KernelBuilder};
 use crate::device::gpu::launch::{Arguments, Dispatch, Recipe, Series};
 
 pub fn prepare(builder: &mut KernelBuilder, frame: Frame) -> GpuKernel {
-    let is_planar = matches!(frame.pixels, Pixels::Nv12(_));
-    let variant = builder.variant(Recipe::new("frame").flag("PLANAR", is_planar));
+    let (pixels, encoding) = (frame.pixels, frame.pixels.encoding());
+    let variant = builder.variant(Recipe::new("frame").flag("YCBCR", encoding.is_some()));
     GpuKernel::new(move |layouts| {
         let (bytes, crop) = (&layouts.operands[0], &layouts.operands[1]);
-        let (channels, to_rgb) = match frame.pixels {
-            Pixels::Rgb => ([0, bytes.strides[2]], Default::default()),
-            Pixels::Bgr => ([2 * bytes.strides[2], -bytes.strides[2]], Default::default()),
-            Pixels::Nv12(encoding) => ([0, 0], encoding.to_rgb()),
-        };
         let mut arguments = Arguments::new(layouts);
-        arguments.operands(0..2).output(0).fault();
-        arguments.ints(frame.size).ints(frame.bounds(&bytes.shape));
-        arguments.int(frame.letterbox.map_or(-1, i32::from));
-        arguments.ints(channels).strides(bytes, [1, 0]).stride(crop, 0);
-        arguments.int(bytes.shape[0] / 3 * 2).floats(to_rgb.into_iter().flatten());
+        arguments.operands(0..2).output(0).fault().ints(frame.size);
+        // Bytes that their crop describes have a length in the place of sides and planes.
+        if let [length] = bytes.shape[..] {
+            arguments.ints([Frame::LIMIT; 2]).int(length).stride(bytes, 0).unused(6);
+        } else {
+            let Planes { first, pitch, step, colour_step, chroma, chroma_pitch } =
+                pixels.planes(bytes);
+            arguments.ints(pixels.sides(&bytes.shape)).unused(2);
+            arguments.ints([first, pitch, step, colour_step, chroma, chroma_pitch]);
+        }
+        arguments.axis(crop, 0).int(frame.letterbox.map_or(-1, i32::from));
+        arguments.ints([pixels.chroma_shift(), usize::from(pixels == Pixels::Bgr), Frame::LIMIT]);
+        arguments.floats(encoding.map(|it| it.to_rgb()).unwrap_or_default().into_iter().flatten());
         Dispatch::threads(&variant, frame.size[0] * frame.size[1], &mut arguments).map(Series::from)
     })
 }

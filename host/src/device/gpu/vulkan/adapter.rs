@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use ash::{amd, khr, nv, vk};
+use ash::{amd, ext, khr, nv, vk};
 use pumice_core::{Result, ensure, error, tensor::DType};
 
 use super::instance::{Instance, outcome};
@@ -16,6 +16,18 @@ const NVIDIA: u32 = 0x10de;
 /// What the shaders need of a block.
 const LEAST_SHARED_BYTES: u32 = 32 << 10;
 const LEAST_THREADS: u32 = 512;
+/// What it takes to read a dma-buf.
+pub const DMA_BUF_EXTENSIONS: [&CStr; 3] = [
+    khr::external_memory_fd::NAME,
+    ext::external_memory_dma_buf::NAME,
+    ext::queue_family_foreign::NAME,
+];
+
+pub const DMA_BUF_USAGE: vk::BufferUsageFlags = vk::BufferUsageFlags::from_raw(
+    vk::BufferUsageFlags::STORAGE_BUFFER.as_raw()
+        | vk::BufferUsageFlags::TRANSFER_SRC.as_raw()
+        | vk::BufferUsageFlags::SHADER_DEVICE_ADDRESS.as_raw(),
+);
 
 /// One of the GPUs, or software drivers, that Vulkan lists.
 #[derive(Clone, Debug)]
@@ -39,6 +51,8 @@ pub struct Adapter {
     pub wave_size: usize,
     /// How it multiplies 8-bit and 16-bit types.
     pub matrix_unit: MatrixUnit,
+    /// Whether it can read a camera's dma-buf in place.
+    pub imports_dma_bufs: bool,
     /// What it lacks for Pumice's shaders, if anything.
     pub missing: Vec<&'static str>,
     pub(super) raw: vk::PhysicalDevice,
@@ -137,6 +151,7 @@ impl Adapter {
         let mut amd_units = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
         let mut nvidia_units = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
         let (mut features, mut fragments) = (Features::default(), Vec::new());
+        let mut imported = vk::ExternalBufferProperties::default();
         // SAFETY: the caller's promise, and only what the driver has is asked about.
         let properties = unsafe {
             let properties = instance.raw.get_physical_device_properties(raw);
@@ -159,6 +174,15 @@ impl Adapter {
                 all = all.push_next(&mut features.of_1_2).push_next(&mut features.of_1_3);
                 instance.raw.get_physical_device_features2(raw, &mut all);
                 features.core = all.features;
+                if DMA_BUF_EXTENSIONS.into_iter().all(has) {
+                    let kind = vk::PhysicalDeviceExternalBufferInfo::default().usage(DMA_BUF_USAGE);
+                    let kind = kind.handle_type(vk::ExternalMemoryHandleTypeFlags::DMA_BUF_EXT);
+                    instance.raw.get_physical_device_external_buffer_properties(
+                        raw,
+                        &kind,
+                        &mut imported,
+                    );
+                }
             }
             if has(khr::cooperative_matrix::NAME) {
                 let matrices =
@@ -212,6 +236,8 @@ impl Adapter {
             compute_units: (units > 0).then_some(units as usize),
             wave_size: wave_size as usize,
             matrix_unit: if has_matrices { MatrixUnit::Cooperative } else { plain_unit },
+            imports_dma_bufs: (imported.external_memory_properties.external_memory_features)
+                .contains(vk::ExternalMemoryFeatureFlags::IMPORTABLE),
             missing: if is_recent {
                 unmet.map(|(name, _)| name).collect()
             } else {

@@ -114,6 +114,18 @@ impl Commands {
         })
     }
 
+    /// Records that a `buffer` passes from one queue family to another.
+    pub fn hand_over(&mut self, buffer: vk::Buffer, [from, to]: [u32; 2]) -> Result<()> {
+        let transfer = vk::BufferMemoryBarrier::default().buffer(buffer).size(vk::WHOLE_SIZE);
+        let transfer = transfer.src_queue_family_index(from).dst_queue_family_index(to);
+        let (all, transfer) =
+            (Stage::ALL_COMMANDS, [transfer.dst_access_mask(Access::MEMORY_READ)]);
+        // SAFETY: the command buffer is open.
+        self.record(Stage::COMPUTE_SHADER, 0, &[], &[], &|raw, into| unsafe {
+            raw.cmd_pipeline_barrier(into, all, all, Default::default(), &[], &transfer, &[]);
+        })
+    }
+
     /// Records a reading of the clock, once all that came before is done.
     ///
     /// # Safety

@@ -13,6 +13,7 @@ use pumice_core::{
 use super::{
     Adapter,
     driver::Driver,
+    foreign::Foreign,
     memory::{self, DeviceMemory},
     pipelines::Pipelines,
     queue::{QUEUE_BYTES, VulkanQueue},
@@ -26,7 +27,7 @@ use crate::device::gpu::{
     queue::SharedMemory,
     results::Machine,
 };
-use crate::system::process;
+use crate::system::{ForeignFile, ForeignMemory, process};
 
 /// Which GPU to open through Vulkan, and how to drive it.
 #[derive(Clone, Copy, Debug)]
@@ -194,6 +195,10 @@ impl Tunable for VulkanGpu {
 impl Accelerator for VulkanGpu {
     fn allocate_shared(&self, bytes: usize) -> Result<SharedMemory> {
         memory::shared(self.driver, bytes)
+    }
+
+    fn import(&self, file: &ForeignFile) -> Result<Box<dyn ForeignMemory>> {
+        Ok(Box::new(Foreign::import(self.driver, file)?))
     }
 
     fn check_owns(&self, place: Address) -> Result<()> {

@@ -18,7 +18,7 @@ use pumice_core::{Error, ErrorKind, Result, error};
 
 use super::{
     Adapter,
-    adapter::Features,
+    adapter::{DMA_BUF_EXTENSIONS, Features},
     instance::{Instance, outcome},
 };
 use crate::system::{lock, process};
@@ -41,7 +41,7 @@ pub struct Driver {
     pub pipeline_layout: vk::PipelineLayout,
     /// All that has been allocated, by the address at which shaders find it.
     pub regions: Mutex<BTreeMap<usize, Region>>,
-    instance: &'static Instance,
+    pub instance: &'static Instance,
     timeline: vk::Semaphore,
     /// With the number of its last submission.
     queue: Mutex<(vk::Queue, u64)>,
@@ -85,7 +85,9 @@ impl Driver {
         let mut features = Features::default();
         features.needed().into_iter().for_each(|(_, flag)| *flag = vk::TRUE);
         let mut matrices = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default();
-        let extensions = [khr::cooperative_matrix::NAME.as_ptr()];
+        let for_matrices = (!adapter.fragments.is_empty()).then_some(khr::cooperative_matrix::NAME);
+        let for_frames = DMA_BUF_EXTENSIONS.into_iter().filter(|_| adapter.imports_dma_bufs);
+        let extensions: Vec<_> = for_frames.chain(for_matrices).map(|name| name.as_ptr()).collect();
         let stage = vk::ShaderStageFlags::COMPUTE;
         let binding =
             vk::DescriptorSetLayoutBinding::default().stage_flags(stage).descriptor_count(1);
@@ -106,9 +108,10 @@ impl Driver {
             let mut info = vk::DeviceCreateInfo::default().queue_create_infos(&queues);
             info = info.enabled_features(&features.core).push_next(&mut features.of_1_1);
             info = info.push_next(&mut features.of_1_2).push_next(&mut features.of_1_3);
-            if !adapter.fragments.is_empty() {
+            info = info.enabled_extension_names(&extensions);
+            if for_matrices.is_some() {
                 matrices.cooperative_matrix = vk::TRUE;
-                info = info.enabled_extension_names(&extensions).push_next(&mut matrices);
+                info = info.push_next(&mut matrices);
             }
             let raw = instance.raw.create_device(adapter.raw, &info, None)?;
 

@@ -1,15 +1,28 @@
 //! Allocations on a GPU, which shaders reach by their addresses.
 
-use std::{collections::HashMap, sync::Mutex};
+use std::{
+    collections::HashMap,
+    os::fd::{AsRawFd, IntoRawFd},
+    sync::Mutex,
+};
 
-use ash::vk::{self, MemoryPropertyFlags as Flags};
+use ash::{
+    khr,
+    vk::{self, MemoryPropertyFlags as Flags},
+};
 use pumice_core::{
     ErrorKind, Result, ensure, error,
     memory::{ALIGNMENT, Address, Buffer, RegionSource},
 };
 
-use super::driver::{Driver, Region, call};
-use crate::{device::gpu::queue::SharedMemory, system::lock};
+use super::{
+    adapter::DMA_BUF_USAGE,
+    driver::{Driver, Region, call},
+};
+use crate::{
+    device::gpu::queue::SharedMemory,
+    system::{ForeignFile, lock},
+};
 
 const MAPPABLE: Flags =
     Flags::from_raw(Flags::HOST_VISIBLE.as_raw() | Flags::HOST_COHERENT.as_raw());
@@ -42,43 +55,84 @@ impl Allocation {
         };
         let info = vk::BufferCreateInfo::default().size(bytes.max(ALIGNMENT) as u64);
         let info = info.usage(uses | Use::SHADER_DEVICE_ADDRESS);
-        // SAFETY: the description is whole.
-        let buffer = unsafe { call!(driver, create_buffer(&info, None)) }?;
-        let region = Region { buffer, bytes, mapping: None, is_cached: false };
-        let mut new =
-            Self { driver, memory: vk::DeviceMemory::null(), address: Address(0), region };
-        let flags = new.allocate(usage)?;
-        let (memory, info) = (new.memory, vk::BufferDeviceAddressInfo::default().buffer(buffer));
-        let is_mapped =
-            flags.contains(MAPPABLE) && (usage != Usage::Device || driver.adapter.is_integrated);
-        // SAFETY: the memory suits the buffer, and is mapped only if it can be.
-        unsafe {
-            call!(driver, bind_buffer_memory(buffer, memory, 0))?;
-            if is_mapped {
-                let start =
-                    call!(driver, map_memory(memory, 0, vk::WHOLE_SIZE, Default::default()))?;
-                new.region.mapping = Some(start.expose_provenance());
-            }
-            new.address.0 = driver
-                .call("vkGetBufferDeviceAddress", |raw| Ok(raw.get_buffer_device_address(&info)))?
-                as usize;
+        let (mut new, needs) = Self::unbacked(driver, &info, bytes)?;
+        let flags = new.allocate(needs, usage)?;
+        if flags.contains(MAPPABLE) && (usage != Usage::Device || driver.adapter.is_integrated) {
+            // SAFETY: the memory can be mapped.
+            let start = unsafe {
+                call!(driver, map_memory(new.memory, 0, vk::WHOLE_SIZE, Default::default()))
+            }?;
+            new.region.mapping = Some(start.expose_provenance());
         }
         new.region.is_cached = flags.contains(Flags::HOST_CACHED);
-        ensure!(
-            new.address.0.is_multiple_of(ALIGNMENT),
-            DeviceFailed,
-            "{driver} gave memory that is not aligned"
-        );
-        lock(&driver.regions).insert(new.address.0, new.region);
-        Ok(new)
+        new.bind()
     }
 
-    fn allocate(&mut self, usage: Usage) -> Result<Flags> {
-        let driver = self.driver;
+    /// One that is the memory of a dma-buf.
+    pub fn imported(driver: &'static Driver, file: &ForeignFile) -> Result<Self> {
+        ensure!(driver.adapter.imports_dma_bufs, Unsupported, "its driver imports no dma-buf");
+        ensure!(file.is_dma_buf, Unsupported, "Vulkan imports a dma-buf, but not a memfd");
+        let (kind, size) = (vk::ExternalMemoryHandleTypeFlags::DMA_BUF_EXT, file.bytes as u64);
+        let mut external = vk::ExternalMemoryBufferCreateInfo::default().handle_types(kind);
+        let info = vk::BufferCreateInfo::default().size(size).usage(DMA_BUF_USAGE);
+        let (mut new, needs) = Self::unbacked(driver, &info.push_next(&mut external), file.bytes)?;
+        let (own, mut offer) = (file.duplicate()?, vk::MemoryFdPropertiesKHR::default());
+        // SAFETY: the extension is on, and the descriptor is a dma-buf.
+        driver.call("get_memory_fd_properties", |raw| unsafe {
+            let functions = khr::external_memory_fd::Device::new(&driver.instance.raw, raw);
+            functions.get_memory_fd_properties(kind, own.as_raw_fd(), &mut offer)
+        })?;
+        let types = needs.memory_type_bits & offer.memory_type_bits;
+        ensure!(
+            types != 0 && needs.size <= size,
+            Unsupported,
+            "no buffer can be made of the dma-buf"
+        );
+        let mut source = vk::ImportMemoryFdInfoKHR::default().handle_type(kind).fd(own.as_raw_fd());
+        let mut addressed =
+            vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
+        let info = vk::MemoryAllocateInfo::default().allocation_size(size).push_next(&mut source);
+        let info = info.memory_type_index(types.trailing_zeros()).push_next(&mut addressed);
+        // SAFETY: the description is whole.
+        new.memory = unsafe { call!(driver, allocate_memory(&info, None)) }?;
+        let _now_the_drivers = own.into_raw_fd();
+        new.bind()
+    }
+
+    /// A buffer with no memory yet, and what it needs of that.
+    fn unbacked(
+        driver: &'static Driver,
+        info: &vk::BufferCreateInfo,
+        bytes: usize,
+    ) -> Result<(Self, vk::MemoryRequirements)> {
+        // SAFETY: the description is whole.
+        let buffer = unsafe { call!(driver, create_buffer(info, None)) }?;
+        let region = Region { buffer, bytes, mapping: None, is_cached: false };
+        let new = Self { driver, memory: vk::DeviceMemory::null(), address: Address(0), region };
         let needs = driver.call("vkGetBufferMemoryRequirements", |raw| {
             // SAFETY: the buffer is this one's.
-            Ok(unsafe { raw.get_buffer_memory_requirements(self.region.buffer) })
+            Ok(unsafe { raw.get_buffer_memory_requirements(buffer) })
         })?;
+        Ok((new, needs))
+    }
+
+    /// Gives the buffer its memory, and lists it under its address.
+    fn bind(mut self) -> Result<Self> {
+        let (driver, buffer) = (self.driver, self.region.buffer);
+        let info = vk::BufferDeviceAddressInfo::default().buffer(buffer);
+        // SAFETY: the memory suits the buffer.
+        self.address.0 = driver.call("bind_buffer_memory", |raw| unsafe {
+            raw.bind_buffer_memory(buffer, self.memory, 0)?;
+            Ok(raw.get_buffer_device_address(&info) as usize)
+        })?;
+        let is_aligned = self.address.0.is_multiple_of(ALIGNMENT);
+        ensure!(is_aligned, DeviceFailed, "{driver} gave memory that is not aligned");
+        lock(&driver.regions).insert(self.address.0, self.region);
+        Ok(self)
+    }
+
+    fn allocate(&mut self, needs: vk::MemoryRequirements, usage: Usage) -> Result<Flags> {
+        let driver = self.driver;
         let choices: &[Flags] = match usage {
             Usage::Device if driver.adapter.is_integrated => {
                 &[Flags::DEVICE_LOCAL | MAPPABLE, Flags::DEVICE_LOCAL, MAPPABLE]

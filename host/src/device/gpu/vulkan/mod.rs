@@ -5,7 +5,7 @@
 //! 3. `spirv` specialises the modules that are built from `shaders`, and `pipelines` has the driver
 //!    compile them.
 //! 4. `commands` records launches and copies, with the barriers that `hazards` calls for, and a `queue`
-//!    submits and replays them.
+//!    submits and replays them. A `foreign` buffer is a camera's.
 //! 5. `device` puts those together as a [`VulkanGpu`].
 
 #![allow(unsafe_code, reason = "calls of the driver")]
@@ -14,6 +14,7 @@ mod adapter;
 mod commands;
 mod device;
 mod driver;
+mod foreign;
 mod hazards;
 mod instance;
 mod memory;

@@ -3,7 +3,7 @@
 use clap::{Args, ValueEnum};
 use pumice::files::{ImageFit, ImageLayout, ImageOptions};
 
-#[derive(Args, Default, PartialEq)]
+#[derive(Args, Clone, Default, PartialEq)]
 #[command(next_help_heading = "Images")]
 pub struct ImageFlags {
     /// Width and height to resize to [default: the model's, or else the image's]

@@ -11,7 +11,7 @@ use std::{
 
 use clap::Args;
 use pumice::{
-    Error, Limits, Result, Role, Shape, Strings, Tensor, TensorSpec, Value,
+    Error, Limits, Result, Shape, Strings, Tensor, TensorSpec, Value,
     files::{self, Contents},
     parse_named_shape,
 };
@@ -19,12 +19,12 @@ use pumice_core::{bail, ensure, error};
 
 use crate::protocol::parts::{Part, Parts};
 use fill::Fill;
-use image::ImageFlags;
+pub use image::ImageFlags;
 
 #[derive(Args)]
 #[command(next_help_heading = "Inputs")]
 pub struct InputFlags {
-    /// An .npz of inputs by name, or one input from a .npy, .pb, PNG or JPEG file; repeatable
+    /// An .npz of inputs by name, or one input from a .npy, a .pb or an image; repeatable
     #[arg(short, long, value_name = "[NAME=]FILE")]
     inputs: Vec<OsString>,
     /// One string of an input of strings; repeat it for more
@@ -41,10 +41,10 @@ pub struct InputFlags {
 }
 
 impl InputFlags {
-    /// As if `-i` named this file, and nothing else were given.
-    pub fn of_file(path: &Path) -> Self {
-        let (texts, shapes, fill_mode, image) = Default::default();
-        Self { inputs: vec![path.into()], texts, shapes, fill_mode, image }
+    /// As if `-i` named this file, and nothing else but these `image` flags were given.
+    pub fn of_file(path: &Path, image: &ImageFlags) -> Self {
+        let (texts, shapes, fill_mode) = Default::default();
+        Self { inputs: vec![path.into()], texts, shapes, fill_mode, image: image.clone() }
     }
 
     /// A tensor for each of a signature's input `specs`, in order.
@@ -64,7 +64,7 @@ impl InputFlags {
             given.extend(self.convert(file, named, parts).map_err(|why| why.at(path.display()))?);
         }
         if !has_image && self.image != ImageFlags::default() {
-            log::warn!("the --image flags have no effect, since no input is a PNG or JPEG file");
+            log::warn!("the --image flags have no effect, since no input is an image");
         }
         // Beside real inputs, a missing one is more likely forgotten than meant.
         let fill = self.fill_mode.or(given.is_empty().then_some(Fill::Random));
@@ -73,7 +73,7 @@ impl InputFlags {
             let is_meant = self.fill_mode.is_some() || shape.is_some();
             match (value, fill) {
                 (Some(value), _) => check_shape(&value, part, shape).map(|()| Some(value)),
-                _ if part.spec.role == Role::Presence => Ok(None),
+                _ if part.is_implied() => Ok(None),
                 _ if part.is_optional() && !is_meant => {
                     log::info!("input `{}` is optional, and is left out", part.name());
                     Ok(None)
@@ -253,7 +253,7 @@ fn distribute(arrays: Vec<(String, Value)>, parts: &Parts) -> Result<Vec<(&Part,
         *name == format!("arr_{at}") && parts.named(name).is_none()
     };
     let has_flags = arrays.len() == parts.len();
-    let in_order = parts.iter().filter(|part| has_flags || part.spec.role != Role::Presence);
+    let in_order = parts.iter().filter(|part| has_flags || !part.is_implied());
     if arrays.len() == in_order.clone().count() && arrays.iter().enumerate().all(is_unnamed) {
         log::info!("the arrays have no names, and are taken in the order of the model's inputs");
         return Ok(in_order.zip(arrays.into_iter().map(|array| array.1)).collect());

@@ -1,6 +1,9 @@
 //! Every function, constant and layout that Pumice takes from HIP, hipRTC, CUDA and NVRTC.
 
-use std::ffi::{c_char, c_int, c_uint, c_ulonglong, c_void};
+use std::{
+    ffi::{c_char, c_int, c_uint, c_ulonglong, c_void},
+    mem::offset_of,
+};
 
 use pumice_core::Result;
 
@@ -22,6 +25,7 @@ pub(super) type FunctionHandle = Handle;
 pub(super) type GraphHandle = Handle;
 pub(super) type ExecutableHandle = Handle;
 pub(super) type ProgramHandle = Handle;
+pub(super) type ExternalHandle = Handle;
 pub(super) type DevicePointer = usize;
 
 // Enumerations stay integers, because a newer library may return a value that is not known here.
@@ -36,6 +40,33 @@ pub(super) type CaptureStatus = c_int;
 /// Room for either layout of `hipDeviceProp_t`, of which only the target's name is read.
 #[repr(C, align(8))]
 pub(super) struct DeviceProperties(pub [u8; PROPERTIES_SIZE_6]);
+
+/// `hipExternalMemoryHandleDesc`, with room for the fields that later releases reserve.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct ExternalDescription {
+    pub kind: c_int,
+    pub _padding: c_int,
+    pub fd: c_int,
+    pub _other_handles: [c_int; 3],
+    pub size: c_ulonglong,
+    pub _flags: [c_uint; 18],
+}
+
+/// `hipExternalMemoryBufferDesc`, likewise.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct ExternalRange {
+    pub offset: c_ulonglong,
+    pub size: c_ulonglong,
+    pub _flags: [c_uint; 18],
+}
+
+const _: () = assert!(
+    offset_of!(ExternalDescription, fd) == EXTERNAL_FD_OFFSET
+        && offset_of!(ExternalDescription, size) == EXTERNAL_SIZE_OFFSET
+        && offset_of!(ExternalRange, size) == RANGE_SIZE_OFFSET
+);
 
 table! {
     /// What libamdhip64 and libcuda both do, with the same signature.
@@ -122,6 +153,16 @@ table! {
     take_last_error = hipGetLastError() -> Status;
     current_device = hipGetDevice(ordinal: *mut c_int) -> Status;
     set_device = hipSetDevice(ordinal: c_int) -> Status;
+}
+
+table! {
+    /// Importing a dma-buf, which CUDA does only on Tegra.
+    HipImport;
+    import = hipImportExternalMemory
+        (memory: *mut ExternalHandle, description: *const ExternalDescription) -> Status;
+    map = hipExternalMemoryGetMappedBuffer
+        (address: *mut *mut c_void, memory: ExternalHandle, range: *const ExternalRange) -> Status;
+    destroy = hipDestroyExternalMemory(memory: ExternalHandle) -> Status;
 }
 
 table! {
@@ -228,6 +269,11 @@ constants! {
     CUDA_INTEGRATED: DeviceAttribute = 18, "CU_DEVICE_ATTRIBUTE_INTEGRATED";
     CUDA_MAJOR: DeviceAttribute = 75, "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR";
     CUDA_MINOR: DeviceAttribute = 76, "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR";
+
+    EXTERNAL_FD: c_int = 1, "hipExternalMemoryHandleTypeOpaqueFd";
+    EXTERNAL_FD_OFFSET: usize = 8, "offsetof(hipExternalMemoryHandleDesc, handle.fd)";
+    EXTERNAL_SIZE_OFFSET: usize = 24, "offsetof(hipExternalMemoryHandleDesc, size)";
+    RANGE_SIZE_OFFSET: usize = 8, "offsetof(hipExternalMemoryBufferDesc, size)";
 
     PROPERTIES_SIZE_6: usize = 1472, "sizeof(hipDeviceProp_tR0600)";
     TARGET_OFFSET_5: usize = 396, "offsetof(hipDeviceProp_tR0000, gcnArchName)";

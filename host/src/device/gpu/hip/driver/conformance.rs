@@ -15,7 +15,7 @@ use std::{
 };
 
 use super::{
-    api::{CONSTANTS, Comgr, Cuda, Hip, Hip5, Hip6, Rtc, Runtime},
+    api::{CONSTANTS, Comgr, Cuda, Hip, Hip5, Hip6, HipImport, Rtc, Runtime},
     math_api::{self, Miopen, Rocblas},
 };
 
@@ -64,6 +64,8 @@ const AMD: &str = "
     using ProgramHandle = hiprtcProgram; using DeviceProperties = hipDeviceProp_t;
     using DeviceAttribute = hipDeviceAttribute_t; using PointerAttribute = hipPointer_attribute;
     using CaptureMode = hipStreamCaptureMode; using CaptureStatus = hipStreamCaptureStatus;
+    using ExternalHandle = hipExternalMemory_t; using ExternalRange = hipExternalMemoryBufferDesc;
+    using ExternalDescription = hipExternalMemoryHandleDesc;
 ";
 
 /// rocBLAS also has a macro of its function's name, which only drops two obsolete arguments.
@@ -110,7 +112,8 @@ fn is_in_hip_6(name: &str) -> bool {
 }
 
 fn declarations() -> Vec<Declaration> {
-    let hip = [Hip::DECLARED, Hip5::DECLARED, Hip6::DECLARED, Comgr::DECLARED].concat();
+    let hip = [Hip::DECLARED, Hip5::DECLARED, Hip6::DECLARED, HipImport::DECLARED, Comgr::DECLARED]
+        .concat();
     [Runtime::DECLARED, Rtc::DECLARED, Cuda::DECLARED, &hip].concat()
 }
 
@@ -268,7 +271,9 @@ fn declarations_match_the_headers_of_hip7_and_its_libraries() {
 #[ignore = "needs .ci/setup-amd-runtime"]
 fn hip7_and_its_libraries_export_every_symbol() {
     // A program that is linked with `hip-link` calls the name of HIP 5's properties too.
-    let runtime = [Runtime::DECLARED, Hip::DECLARED, Hip5::DECLARED, Hip6::DECLARED].concat();
+    let runtime =
+        [Runtime::DECLARED, Hip::DECLARED, Hip5::DECLARED, Hip6::DECLARED, HipImport::DECLARED]
+            .concat();
     for (library, functions) in [
         ("libamdhip64.so.7", &runtime[..]),
         ("libhiprtc.so.7", Rtc::DECLARED),

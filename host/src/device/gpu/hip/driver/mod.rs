@@ -7,7 +7,7 @@
 //!
 //! AMD's optional [`MathLibrary`]s are reached through [`Miopen`] and [`Rocblas`].
 //!
-//! Depends only on `chip`, `process` and on the core's errors, addresses and element types; knows nothing
+//! Depends only on `chip`, `system` and on the core's errors, addresses and element types; knows nothing
 //! of models.
 
 #![allow(unsafe_code)]
@@ -21,6 +21,7 @@ mod compiler;
 mod conformance;
 mod device;
 mod event;
+mod external;
 mod graph;
 mod math;
 mod math_api;

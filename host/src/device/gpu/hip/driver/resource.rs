@@ -4,7 +4,9 @@ use std::any::Any;
 
 use pumice_core::memory::Address;
 
-use super::api::{EventHandle, ExecutableHandle, GraphHandle, ModuleHandle, StreamHandle};
+use super::api::{
+    EventHandle, ExecutableHandle, ExternalHandle, GraphHandle, ModuleHandle, StreamHandle,
+};
 
 /// Where a region lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,6 +22,8 @@ pub enum MemoryKind {
 #[derive(Debug)]
 pub(super) enum Resource {
     Memory(MemoryKind, Address),
+    /// An imported dma-buf, and where it is mapped, if it is.
+    External(ExternalHandle, Option<Address>),
     Stream(StreamHandle),
     Event(EventHandle),
     /// A module, and the image that the runtime may read until it is unloaded.

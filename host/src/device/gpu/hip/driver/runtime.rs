@@ -14,7 +14,7 @@ use pumice_core::{Error, ErrorKind, Result, ensure, error};
 
 use super::{
     Platform,
-    api::{self, Cuda, Hip, Hip5, Hip6, Runtime, Status},
+    api::{self, Cuda, Hip, Hip5, Hip6, HipImport, Runtime, Status},
     search::{self, SharedLibrary},
     table::Symbols,
 };
@@ -58,6 +58,7 @@ pub struct Driver {
     platform: Platform,
     functions: Runtime,
     pub(super) vendor: PlatformApi,
+    pub(super) import: Result<HipImport>,
     path: PathBuf,
     pub(super) process: Process,
 }
@@ -93,8 +94,13 @@ impl Driver {
             };
             (Runtime::load(symbols, platform)?, vendor)
         };
+        let import = match platform {
+            // SAFETY: as above.
+            Platform::Rocm => unsafe { HipImport::load(symbols, platform) },
+            Platform::Cuda => Err(error!(Unsupported, "CUDA imports no dma-buf")),
+        };
         let path = search::file_of(functions.init.function as *const c_void);
-        Ok(Self { platform, functions, vendor, path, process: Process::current() })
+        Ok(Self { platform, functions, vendor, import, path, process: Process::current() })
     }
 
     /// Whose library this is.

@@ -69,6 +69,12 @@ impl Device {
                 Resource::Memory(MemoryKind::Pinned, address) => {
                     call!(self, free_pinned(ptr::with_exposed_provenance_mut(address.0)))
                 }
+                Resource::External(memory, mapped) => {
+                    // The mapping holds a reference of its own, and freeing it waits for the GPU.
+                    let freed = mapped.map_or(Ok(()), |address| call!(self, free(address.0)));
+                    let table = self.driver().import.as_ref().map_err(Clone::clone)?;
+                    freed.and(call!(self, table.destroy(memory)))
+                }
                 Resource::Stream(stream) => call!(self, stream_destroy(stream)),
                 Resource::Event(event) => call!(self, event_destroy(event)),
                 Resource::Module(module, _image) => call!(self, module_unload(module)),
