@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.16)
-project(classify C CXX)
+project(examples C CXX)
 
 find_package(pumice 0.1 REQUIRED)
 
@@ -13,3 +13,6 @@ foreach(language c cpp)
   add_executable(classify_${language}_static classify.${language})
   target_link_libraries(classify_${language}_static pumice::pumice_static)
 endforeach()
+
+add_executable(detect detect/main.cpp)
+target_link_libraries(detect pumice::pumice)
