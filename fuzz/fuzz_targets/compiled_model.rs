@@ -30,6 +30,7 @@ fn round_trip(onnx: &Bytes) -> Result<()> {
     FileContents::of_onnx(
         onnx,
         &mut NoExternalData,
+        &Default::default(),
         &pumice_core::LoadOptions::new(&Default::default(), &Default::default()),
     )?
     .write(|piece| file.write_all(piece))

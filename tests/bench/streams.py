@@ -26,7 +26,7 @@ from .worker import Run
 
 DETECTOR = "detector"
 OCR = ("ocr_detect", "ocr_read")
-URGENT, ALONE = "Pumice, detectors urgent", "Pumice, no OCR"
+URGENT, ALONE = "Pumice, urgent", "Pumice, no OCR"
 # Cameras are not in step. Rates this far either way make their frames collide and part in turn.
 RATE_SPREAD = 0.1
 # Seconds for one runtime's threads to stop spinning before the next is measured.

@@ -10,12 +10,13 @@ import cv2
 import numpy as np
 import onnxruntime
 
+from tests.models.layout import Array
 from tests.models.samples import picture
 
 SIDE = 320
 
 
-def reference(model, frame):
+def reference(model: str, frame: Array) -> Array:
     """Give a row of class, score and corners for each box of an RGB frame."""
     rows, columns = frame.shape[:2]
     across, down = (round(side * SIDE / max(rows, columns)) for side in (columns, rows))
@@ -25,10 +26,11 @@ def reference(model, frame):
     session = onnxruntime.InferenceSession(model)
     boxes, scores, classes, _ = session.run(None, {"images": image.transpose(2, 0, 1)[None] / 255})
     corners = (boxes.reshape(-1, 2, 2) - (left, top)) * (columns / across, rows / down)
-    return np.c_[classes, scores, corners.clip(0, (columns, rows)).reshape(-1, 4)]
+    return np.column_stack([classes, scores, corners.clip(0, (columns, rows)).reshape(-1, 4)])
 
 
-def main(program, model):
+def main(program: str, model: str) -> None:
+    """Check a video in each sampling, with sides that are odd."""
     for pixels, size in (("yuv420p", (451, 300)), ("yuv422p", (300, 401))):
         # In grey, so that nothing depends on how chroma is interpolated.
         grey = np.asarray(picture("chelsea.png").resize(size).convert("L"))

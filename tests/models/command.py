@@ -1,6 +1,7 @@
 """Running and calibrating models through the `pumice` command."""
 
 import argparse
+import json
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -31,10 +32,10 @@ class Command:
     binary: Path
     device: str = "cpu"
 
-    def call(self, *words: object) -> None:
-        """Run a subcommand."""
+    def call(self, *words: object) -> bytes:
+        """Run a subcommand, and give what it prints."""
         command = [str(word) for word in (self.binary, *words, "--device", self.device)]
-        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+        return subprocess.check_output(command)
 
     def run(self, folder: Path, inputs: Tensors, options: Sequence[str] = ()) -> Tensors:
         """Return the outputs of a folder's model, under `options` of the form `KEY=VALUE`."""
@@ -45,6 +46,12 @@ class Command:
             self.call("run", folder / "model.onnx", "-i", given, "-o", returned, *flags)
             with np.load(returned) as outputs:
                 return dict(outputs)
+
+    def median_ms(self, folder: Path, options: Sequence[str] = ()) -> float:
+        """Time a folder's model on the first of its `samples/`."""
+        flags = ["-i", min((folder / "samples").iterdir()), "--repeat=9", "--json"]
+        flags += [f"--option={option}" for option in options]
+        return float(json.loads(self.call("run", folder / "model.onnx", *flags))["median_ms"])
 
     def calibrate(self, folder: Path, table: Path, *flags: str) -> str:
         """Write a table from a folder's model and `samples/`, and give the option that names it."""

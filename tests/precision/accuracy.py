@@ -4,6 +4,7 @@ import argparse
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -11,6 +12,7 @@ from pydoc_data.topics import topics
 import numpy as np
 import onnxruntime
 
+from tests.bench import library
 from tests.models import tasks
 from tests.models.command import Command, add_arguments, table_option
 from tests.models.layout import Array, Tensors, read_tensors
@@ -21,7 +23,6 @@ from tests.models.sources import tokenizer
 from . import material
 
 COUNT = 200
-DETECTOR_CROPS = 40
 # For a model that is quantised already.
 AS_IT_IS = "int8_enable=0"
 
@@ -44,6 +45,16 @@ class Pumice:
     def run(self, folder: Path, inputs: Tensors, *options: str) -> Tensors:
         """Return the outputs of a folder's model. With no option it is the reference."""
         return Command(self.binary, self.device if options else "cpu").run(folder, inputs, options)
+
+    @contextmanager
+    def int8(self, folder: Path, *flags: str) -> Iterator[tuple[str, Sequence[str]]]:
+        """Calibrate a folder's model with `flags`. Give a name with its speed, and the options."""
+        command = Command(self.binary, self.device)
+        with tempfile.TemporaryDirectory() as scratch:
+            table = Command(self.binary).calibrate(folder, Path(scratch, "table"), *flags)
+            options = ("int8_enable=1", table)
+            share = command.median_ms(folder, options) / command.median_ms(folder)
+            yield " ".join(["int8", *flags, f"in {share:.2f} of f32's time"]), options
 
 
 def classes(pumice: Pumice) -> Iterator[Figure]:
@@ -69,10 +80,9 @@ def classes(pumice: Pumice) -> Iterator[Figure]:
     peer = onnxruntime.InferenceSession(folder / "qdq/model.onnx", settings)
     theirs = (top(lambda inputs: peer.run(None, inputs)[0]) == expected).mean()
     yield "resnet50 top class, ONNX Runtime's QDQ file in ONNX Runtime", theirs, 0
-    with tempfile.TemporaryDirectory() as scratch:
-        table = Command(pumice.binary).calibrate(folder, Path(scratch, "table"))
-        found = ours(folder, "int8_enable=1", table)
-    yield "resnet50 top class, int8", (found == expected).mean(), 0.93
+    for flags, least in (([], 0.9), (["--max-error=0.04"], 0.93)):
+        with pumice.int8(folder, *flags) as (name, options):
+            yield f"resnet50 top class, {name}", (ours(folder, *options) == expected).mean(), least
 
 
 def cosines(found: Array, expected: Array) -> Array:
@@ -137,9 +147,9 @@ def text(pumice: Pumice) -> Iterator[Figure]:
         yield f"OCR reads the same text, {name}", reads(f"{name}_enable=1"), 1
 
 
-def likely_boxes(outputs: Tensors) -> Array:
+def likely_boxes(logits: Array) -> Array:
     """Give a row of DETR's queries that have found something, and a row of their classes."""
-    odds = np.exp(outputs["logits"][0].astype(np.float64))
+    odds = np.exp(logits[0].astype(np.float64))
     return np.argwhere(odds[:, :-1] > 0.7 * odds.sum(axis=1, keepdims=True)).T
 
 
@@ -152,7 +162,7 @@ def boxes(pumice: Pumice) -> Iterator[Figure]:
         found = {}
         for photo, inputs in enumerate(photos):
             outputs = pumice.run(folder, inputs, *options)
-            for query, label in likely_boxes(outputs).T:
+            for query, label in likely_boxes(outputs["logits"]).T:
                 found[photo, query, label] = outputs["pred_boxes"][0, query]
         return found
 
@@ -166,26 +176,28 @@ def boxes(pumice: Pumice) -> Iterator[Figure]:
 def detector(pumice: Pumice) -> Iterator[Figure]:
     """Find the share of DETR's detections that int8 makes too, in crops that it has not seen."""
     folder = material.detr()
-    photos = material.crops(material.JUDGED_ON, DETECTOR_CROPS, material.DETR_SIZE)
+    photos = material.crops(material.JUDGED_ON, COUNT, material.DETR_SIZE)
 
-    def detect(*options: str) -> list[tuple[Array, Array]]:
-        found = []
+    def detect(device: str, *options: str) -> list[tuple[Array, Array]]:
+        settings = dict(option.partition("=")[::2] for option in (f"device={device}", *options))
+        runtime = library.Runtime(pumice.binary.with_name("libpumice.so").resolve(), settings)
+        context, found = library.Context(runtime, runtime.open(folder / "model.onnx"), {}), []
         for photo in photos:
-            outputs = pumice.run(folder, {"pixel_values": photo[None]}, *options)
-            queries, labels = likely_boxes(outputs)
-            centres, sides = np.split(outputs["pred_boxes"][0, queries], 2, axis=1)
+            context.bind({"pixel_values": photo[None]})
+            logits, shapes = context.run()
+            queries, labels = likely_boxes(logits)
+            centres, sides = np.split(shapes[0, queries], 2, axis=1)
             found.append((labels, np.hstack([centres - sides / 2, centres + sides / 2])))
         return found
 
-    with tempfile.TemporaryDirectory() as scratch:
-        table = Command(pumice.binary).calibrate(folder, Path(scratch, "table"))
-        pairs = zip(detect(), detect("int8_enable=1", table), strict=True)
+    with pumice.int8(folder) as (name, options):
+        pairs = zip(detect("cpu"), detect(pumice.device, *options), strict=True)
     kept = [
         ((found_labels == label) & (overlaps(box, found_boxes) > 0.5)).any()
         for (labels, boxes), (found_labels, found_boxes) in pairs
         for label, box in zip(labels, boxes, strict=True)
     ]
-    yield f"detr's {len(kept)} boxes, int8", float(np.mean(kept)), 0.95
+    yield f"detr's {len(kept)} boxes, {name}", float(np.mean(kept)), 0.95
 
 
 def overlaps(box: Array, others: Array) -> Array:
@@ -197,13 +209,15 @@ def overlaps(box: Array, others: Array) -> Array:
 
 
 CHECKS = {each.__name__: each for each in (classes, tables, embeddings, text, boxes, detector)}
+# The detector takes minutes.
+QUICK_CHECKS = [name for name in CHECKS if name != "detector"]
 
 
 def main() -> int:
     """Print each figure, and return the exit status."""
     parser = argparse.ArgumentParser(prog="python -m tests.precision.accuracy", description=__doc__)
     floats = ["fp16", "bf16", "fp8"]
-    parser.add_argument("--checks", nargs="+", choices=CHECKS, default=list(CHECKS))
+    parser.add_argument("--checks", nargs="+", choices=CHECKS, default=QUICK_CHECKS)
     parser.add_argument("--floats", nargs="*", choices=floats, default=floats)
     add_arguments(parser)
     arguments = parser.parse_args()

@@ -5,12 +5,13 @@ use alloc::{format, string::String, vec::Vec};
 use hashbrown::HashMap;
 
 use super::{
-    CHECKSUM_BYTES, ENTRY_BYTES, FORMAT_VERSION, GRAPH, HEADER_BYTES, Key, MAGIC, OPTION,
-    SECTION_ALIGNMENT, SECTION_BYTES, TENSOR, section_name,
+    CHECKSUM_BYTES, ENTRY_BYTES, FORMAT_VERSION, GRAPH, HEADER_BYTES, Key, MAGIC, OPTION, ROUNDED,
+    SECTION_ALIGNMENT, SECTION_BYTES, TENSOR, rounded, section_name,
 };
 use crate::{
     LoadOptions, Result,
     heap::Headroom,
+    model::{Calibration, RoundedWeights},
     onnx::{self, ExternalData},
     tensor::{Bytes, digest},
 };
@@ -30,11 +31,31 @@ struct Part {
     checksum: u128,
 }
 
+/// The tensors to store in a byte for each element, by the checksum of their floats.
+#[derive(Debug, Default)]
+pub struct Rounding(HashMap<u128, Bytes>);
+
+impl Rounding {
+    /// Also notes in `calibration` the bias that rounding adds, which the result no longer shows.
+    pub fn new(weights: Vec<RoundedWeights>, calibration: &mut Calibration) -> Result<Self> {
+        let mut sections = HashMap::new();
+        for each in weights {
+            let section = rounded::encode(&each);
+            if let Some(corrections) = each.corrections {
+                calibration.correct(&rounded::decode(&section)?, corrections);
+            }
+            sections.insert(each.digest, section);
+        }
+        Ok(Self(sections))
+    }
+}
+
 impl FileContents {
     /// The graph and the tensors of an ONNX file, external ones included.
     pub fn of_onnx(
         file: &Bytes,
         external: &mut dyn ExternalData,
+        rounding: &Rounding,
         options: &LoadOptions,
     ) -> Result<Self> {
         let (mut tensors, mut headroom) = (Vec::new(), Headroom::default());
@@ -42,8 +63,12 @@ impl FileContents {
             headroom.take(SECTION_BYTES)?;
             let checksum = bytes.digest_until(options.interrupt)?;
             bytes.release();
+            let (bytes, checksum, ending) = match rounding.0.get(&checksum) {
+                Some(section) => (section.clone(), section.digest(), ROUNDED),
+                None => (bytes, checksum, ""),
+            };
             // With these names in it, the graph's checksum covers the weights too.
-            let name = format!("{TENSOR}{checksum:032x}");
+            let name = format!("{TENSOR}{checksum:032x}{ending}");
             tensors.push(Part { name: name.clone(), bytes, checksum });
             Ok((name, None))
         })?;
@@ -87,7 +112,8 @@ impl FileContents {
     /// Gives the file to `write`, piece by piece.
     pub fn write<E>(&self, mut write: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
         let mut front = MAGIC.to_vec();
-        front.extend(FORMAT_VERSION.to_le_bytes());
+        let is_rounded = self.parts.iter().any(|part| part.name.ends_with(ROUNDED));
+        front.extend(if is_rounded { FORMAT_VERSION } else { 1 }.to_le_bytes());
         front.extend((self.parts.len() as u32).to_le_bytes());
         front.extend(self.file_size().to_le_bytes());
         for (offset, Part { name, bytes, checksum }) in self.placed() {

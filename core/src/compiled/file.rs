@@ -15,7 +15,8 @@ use core::{
 
 use super::{
     ARTEFACT, CHECKSUM_BYTES, FORMAT_VERSION, FileContents, GRAPH, HEADER_BYTES, Key, Kind, MAGIC,
-    OPTION, SECTION_ALIGNMENT, SECTION_BYTES, TENSOR, section::Section, section_name,
+    OPTION, ROUNDED, SECTION_ALIGNMENT, SECTION_BYTES, TENSOR, rounded, section::Section,
+    section_name,
 };
 use crate::{
     Error, Interrupt, Result, ensure, error, heap,
@@ -154,7 +155,7 @@ impl CompiledFile {
     ) -> Result<T> {
         let graph = self.checked(GRAPH, interrupt)?;
         let graph = graph.ok_or_else(|| error!(InvalidModel, "the compiled model has no graph"))?;
-        let decoded = decode(&graph, &mut Tensors(self));
+        let decoded = decode(&graph, &mut Tensors { file: self, widened: BTreeMap::new() });
         self.check().and(decoded)
     }
 
@@ -249,13 +250,27 @@ fn describe(name: &str) -> [&str; 3] {
 }
 
 /// The graph's external data, which is the file's own tensor sections and nothing else.
-struct Tensors<'a>(&'a CompiledFile);
+struct Tensors<'a> {
+    file: &'a CompiledFile,
+    /// The rounded ones, by offset.
+    widened: BTreeMap<usize, Bytes>,
+}
 
 impl ExternalData for Tensors<'_> {
     fn open(&mut self, location: &str) -> Result<Bytes> {
-        let place = self.0.directory.get(location).filter(|_| location.starts_with(TENSOR));
+        let place = self.file.directory.get(location).filter(|_| location.starts_with(TENSOR));
         let missing = || error!(InvalidModel, "the compiled model has no section `{location}`");
-        self.0.section(place.ok_or_else(missing)?).map(Bytes::new)
+        let place = place.ok_or_else(missing)?;
+        if let Some(floats) = self.widened.get(&place.range.start) {
+            return Ok(floats.clone());
+        }
+        let section = Bytes::new(self.file.section(place)?);
+        if !location.ends_with(ROUNDED) {
+            return Ok(section);
+        }
+        let floats = rounded::decode(&section)?;
+        section.release();
+        Ok(self.widened.entry(place.range.start).or_insert(floats).clone())
     }
 }
 

@@ -12,15 +12,16 @@
 
 mod contents;
 mod file;
+mod rounded;
 mod section;
 
-pub use contents::FileContents;
+pub use contents::{FileContents, Rounding};
 pub use file::CompiledFile;
 
 pub use crate::store::{Key, Kind, Store};
 
-/// The version that is written, and the newest that is read.
-pub const FORMAT_VERSION: u32 = 1;
+/// The newest version. A file that has no rounded tensor is written as version 1.
+pub const FORMAT_VERSION: u32 = 2;
 
 const MAGIC: &[u8; 8] = b"\x89PUMICE\n";
 /// The magic, the version, the number of sections and the length of the file.
@@ -39,6 +40,8 @@ const GRAPH: &str = "graph";
 const TENSOR: &str = "tensor/";
 const OPTION: &str = "option/";
 const ARTEFACT: &str = "built/";
+/// What the name of a `rounded` tensor ends with.
+const ROUNDED: &str = ".i8";
 
 /// The name of an artefact's section in the files of this release.
 fn section_name(key: &Key) -> alloc::string::String {

@@ -24,7 +24,7 @@ use crate::{
     tensor::{Bytes, MAX_RANK},
 };
 pub use crate::{
-    passes::precision::{ByteFormat, Calibration, Details, Half, Precision},
+    passes::precision::{ByteFormat, Calibration, Details, Half, Precision, RoundedWeights},
     signature::{Dimension, Role, Signature, TensorSpec},
 };
 

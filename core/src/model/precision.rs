@@ -11,7 +11,7 @@ use crate::{
     graph::Value,
     passes::{
         self,
-        precision::{self, Precision},
+        precision::{self, Calibration, Precision, RoundedWeights},
     },
     primitive::Primitive,
     tensor::DType,
@@ -51,6 +51,15 @@ impl Model {
     /// The products that int8 can change, in order, each as its operator and its quoted name.
     pub fn quantizable_layers(&self) -> Vec<Arc<str>> {
         precision::quantizable_layers(&self.graph)
+    }
+
+    /// The weights that a compiled model can hold in bytes, if it is to run in int8 but for the `kept` nodes.
+    pub fn rounded_weights(
+        &self,
+        calibration: &Calibration,
+        kept: &[String],
+    ) -> Result<Vec<RoundedWeights>> {
+        precision::rounded_weights(&self.graph, calibration, kept)
     }
 
     /// The model with one more output for each of its layers, after its own, and those layers in

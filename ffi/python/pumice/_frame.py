@@ -29,7 +29,7 @@ class Frame:
 
     @contextmanager
     def read(self, crop: Crop | None = None) -> Iterator[dict[str, Any]]:
-        """Give the feed that stands for the picture, or a crop of it. Do not refill it meanwhile."""
+        """Give the feed that stands for the picture, or a crop. Do not refill it meanwhile."""
         picture, numbers = self._frame.begin(crop)
         try:
             values = OrtValue(picture), np.array(numbers, np.int32)

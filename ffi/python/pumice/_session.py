@@ -282,7 +282,7 @@ class InferenceSession:
     def import_frame(
         self, fourcc: str | int, size: tuple[int, int], planes: Sequence[Plane], modifier: int = 0
     ) -> Frame:
-        """Make a dma-buf readable for a model that has a `frame_format`. Do it once for each buffer.
+        """Make a dma-buf readable for a model with a `frame_format`. Do it once for each buffer.
 
         `fourcc` is DRM's or V4L2's, such as "NV12", and `size` is the width and the height.
         """

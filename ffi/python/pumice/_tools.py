@@ -16,10 +16,14 @@ def compile_model(
     output: str | PathLike[str],
     archs: Sequence[str] = (),
     options: Settings | None = None,
+    int8_weights: bool = False,
 ) -> None:
-    """Write a model that starts at once on `archs`, such as `avx2` or `gfx1103`, or else here."""
+    """Write a model that starts at once on `archs`, such as `avx2` or `gfx1103`, or else here.
+
+    With `int8_weights`, those that int8 rounds are stored in bytes and not as floats.
+    """
     follow_log_level()
-    _native.compile(model, output, archs, list(as_text(options).items()))
+    _native.compile(model, output, archs, list(as_text(options).items()), int8_weights)
 
 
 def calibrate(

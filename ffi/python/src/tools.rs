@@ -34,12 +34,18 @@ pub fn compile(
     output: PathBuf,
     archs: Vec<String>,
     settings: Settings,
+    int8_weights: bool,
 ) -> Result<()> {
     let source = model.source();
     detached(py, |poll| {
         let archs = archs.iter().map(|arch| arch.parse()).collect::<pumice::Result<Vec<Arch>>>()?;
         let (model, options) = load(source, &settings, poll)?;
-        model.compile(&archs, &options)?.save(output)
+        let compile = if int8_weights {
+            pumice::Model::compile_with_int8_weights
+        } else {
+            pumice::Model::compile
+        };
+        compile(&model, &archs, &options)?.save(output)
     })
 }
 

@@ -4,7 +4,7 @@ use std::{collections::HashMap, fs::File, io::Read, os::unix::fs::FileExt, path:
 
 use pumice_core::{
     Interrupt, Limits, LoadOptions, Result, bail,
-    compiled::{CompiledFile, FileContents},
+    compiled::{CompiledFile, FileContents, Rounding},
     ensure, error, heap,
     onnx::ExternalData,
     tensor::Bytes,
@@ -116,18 +116,24 @@ pub enum Original {
 
 impl Original {
     /// The graph and the weights, as sections.
-    pub fn contents(&self, interrupt: &Interrupt) -> Result<FileContents> {
+    pub fn contents(
+        &self,
+        rounding: Option<&Rounding>,
+        interrupt: &Interrupt,
+    ) -> Result<FileContents> {
+        let widest = LoadOptions::new(&Limits::WIDEST, interrupt);
+        let (options, none) =
+            (&LoadOptions { stack: current_stack(), ..widest }, Rounding::default());
+        let split = |file: &Bytes, external: &mut dyn ExternalData| {
+            FileContents::of_onnx(file, external, rounding.unwrap_or(&none), options)
+        };
         match self {
-            Self::Compiled(file) => file.durable_contents(interrupt),
-            Self::Onnx { file, external } => {
-                let mut open = |location: &str| {
-                    let unused = || error!(InvalidModel, "a stray tensor is in `{location}`");
-                    external.get(location).cloned().ok_or_else(unused)
-                };
-                let widest = LoadOptions::new(&Limits::WIDEST, interrupt);
-                let options = LoadOptions { stack: current_stack(), ..widest };
-                FileContents::of_onnx(file, &mut open, &options)
-            }
+            Self::Compiled(file) if rounding.is_none() => file.durable_contents(interrupt),
+            Self::Compiled(file) => file.decode(interrupt, split),
+            Self::Onnx { file, external } => split(file, &mut |location: &str| {
+                let unused = || error!(InvalidModel, "a stray tensor is in `{location}`");
+                external.get(location).cloned().ok_or_else(unused)
+            }),
         }
     }
 }

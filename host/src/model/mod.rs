@@ -12,9 +12,9 @@ use std::{path::Path, sync::Arc};
 
 use pumice_core::{
     Interrupt, Result, bail,
-    compiled::{CompiledFile, FileContents},
+    compiled::{CompiledFile, FileContents, Rounding},
     error,
-    model::{Description, Layer, Model as Lowered, Signature, TensorSpec},
+    model::{Calibration, Description, Layer, Model as Lowered, Signature, TensorSpec},
     onnx::NoExternalData,
     tensor::{Bytes, Storage},
 };
@@ -157,9 +157,23 @@ impl Model {
 
     /// The graph and the weights, as the sections of a compiled file.
     pub(crate) fn contents(&self, interrupt: &Interrupt) -> Result<FileContents> {
+        self.original()?.contents(None, interrupt)
+    }
+
+    /// The same with the weights that int8 rounds in bytes. The `table` gains what that loses.
+    pub(crate) fn rounded_contents(
+        &self,
+        table: &mut Calibration,
+        kept: &[String],
+    ) -> Result<FileContents> {
+        let rounding = Rounding::new(self.lowered.rounded_weights(table, kept)?, table)?;
+        self.original()?.contents(Some(&rounding), &Interrupt::default())
+    }
+
+    fn original(&self) -> Result<&Original> {
         let no_file =
             || error!(Unsupported, "a model that was not loaded from a file cannot be compiled");
-        self.original.as_ref().ok_or_else(no_file)?.contents(interrupt)
+        self.original.as_ref().ok_or_else(no_file)
     }
 
     /// As the core's [`Lowered::giving_calibrated_tensors`].

@@ -1,6 +1,6 @@
 //! Choosing the layers that int8 must leave in floats, for a model's outputs to stay near f32's.
 
-use std::sync::Arc;
+use std::{cell::Cell, sync::Arc};
 
 use pumice_core::{Result, ensure, tensor::Tensor};
 
@@ -20,6 +20,8 @@ pub struct ErrorLimit<'a> {
     options: Options,
     samples: &'a [Vec<Tensor>],
     expected: Vec<Vec<Tensor>>,
+    /// The sample that was last over the limit. It goes first, so most trials that fail take one run.
+    hardest: Cell<usize>,
     interrupt: &'a dyn Fn() -> Result<()>,
 }
 
@@ -38,7 +40,8 @@ impl<'a> ErrorLimit<'a> {
         let expected =
             samples.iter().map(|sample| interrupt().and_then(|()| run(&session, sample)));
         let expected = expected.collect::<Result<_>>()?;
-        Ok(Self { model, runtime, options: options.clone(), samples, expected, interrupt })
+        let (options, hardest) = (options.clone(), Cell::new(0));
+        Ok(Self { model, runtime, options, samples, expected, hardest, interrupt })
     }
 
     /// Has `table` keep in floats as few layers as it takes for the [`Deviation`] of every output, on
@@ -113,9 +116,10 @@ impl<'a> ErrorLimit<'a> {
             (0_f64, self.runtime.devices.all[0].int8_filter().is_some());
         for quantizes_all in [true].into_iter().chain(is_selective.then_some(false)) {
             let session = self.session(table, floats, quantizes_all)?;
-            for sample in 0..self.samples.len() {
+            for sample in (self.hardest.get()..self.samples.len()).chain(0..self.hardest.get()) {
                 largest = largest.max(self.error(&session, sample)?);
                 if largest > limit {
+                    self.hardest.set(sample);
                     return Ok(largest);
                 }
             }

@@ -42,6 +42,7 @@ fn in_container(onnx: Vec<u8>) -> Vec<u8> {
         FileContents::of_onnx(
             &Bytes::new(onnx),
             &mut NoExternalData,
+            &Default::default(),
             &pumice_core::LoadOptions::new(&Default::default(), &Default::default()),
         ),
         Vec::new(),

@@ -260,3 +260,35 @@ fn photos_calibrate_as_the_arrays_that_run_makes_of_them() {
     desk.succeeds("calibrate demo/model.onnx --data arrays -o b");
     assert_eq!(desk.read("a"), desk.read("b"));
 }
+
+#[test]
+fn a_file_with_int8_weights_is_smaller_and_gives_the_same_answers() {
+    let desk = network(0.3);
+    // One steady channel is large, and so is equalised, and all have a mean to correct for.
+    for seed in 10..26 {
+        let mut x = numbers(seed, &[1, 3, 4, 4], 1.0).to_vec::<f32>();
+        x.iter_mut().enumerate().for_each(|(at, x)| *x += if at < 16 { 40.0 } else { 0.5 });
+        let x = Tensor::new(&[1, 3, 4, 4], &x).unwrap();
+        desk.write(&format!("data/{seed}.npz"), files::encode_npz([("x", &x)]).unwrap());
+    }
+    desk.succeeds("calibrate model.onnx --data data -o table");
+    has(&String::from_utf8(desk.read("table")).unwrap(), &["pumice.divisors/x", "pumice.means/x"]);
+    desk.succeeds(&format!("compile model.onnx -o whole {INT8}=table"));
+    desk.succeeds(&format!("compile model.onnx -o small --int8-weights {INT8}=table"));
+    desk.succeeds("compile whole -o later --int8-weights");
+    desk.succeeds("compile small -o again");
+    let saved = desk.read("whole").len() - desk.read("small").len();
+    assert!(saved as f64 > 0.68 * desk.read("model.onnx").len() as f64, "{saved}");
+
+    let answers = |file: &str| {
+        desk.succeeds(&format!("run {file} -i data/10.npz -o y.npz --device portable"));
+        desk.read_arrays("y.npz").remove(0).1.to_vec::<f32>()
+    };
+    let expected = answers("whole");
+    for file in ["small", "later", "again"] {
+        desk.succeeds(&format!("run {file} --option recompile=0"));
+        let errors = answers(file).into_iter().zip(&expected).map(|(a, b)| (a - b).abs());
+        assert!(errors.fold(0.0, f32::max) < 1e-4, "{file}");
+    }
+    desk.refuses("compile model.onnx -o small --int8-weights", &["int8_enable"]);
+}

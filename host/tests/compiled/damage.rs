@@ -61,10 +61,10 @@ fn plain_weights_are_read_only_if_they_are_used() {
 #[test]
 fn a_newer_format_is_refused_by_number() {
     let mut file = compile(network(0), &cpu());
-    file[8] = 2;
+    file[8] = 3;
     let error = Model::from_bytes(file).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
-    has(&error.to_string(), &["format version 2", "update Pumice"]);
+    has(&error.to_string(), &["format version 3", "update Pumice"]);
 }
 
 #[test]
@@ -73,6 +73,7 @@ fn a_file_can_set_no_option_but_those_that_shape_its_graph() {
         let mut contents = FileContents::of_onnx(
             &Bytes::new(network(0)),
             &mut NoExternalData,
+            &Default::default(),
             &pumice_core::LoadOptions::new(&Default::default(), &Default::default()),
         )
         .unwrap();

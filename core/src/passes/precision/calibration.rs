@@ -2,11 +2,12 @@
 
 use alloc::{
     collections::{BTreeMap, BTreeSet},
+    format,
     string::String,
     vec::Vec,
 };
 
-use crate::tensor::DType;
+use crate::tensor::{Bytes, DType};
 
 /// Ends that span no more than this share of a symmetric range are worth a zero point.
 const LOPSIDED: f32 = 0.7;
@@ -20,6 +21,19 @@ pub struct Calibration {
     pub details: BTreeMap<String, Details>,
     /// The products that stay in floats, each as its operator and its quoted name.
     pub floats: BTreeSet<String>,
+    /// For weights that a compiled model has rounded, by their checksum: what to add to each output channel.
+    pub corrections: BTreeMap<String, Vec<f32>>,
+}
+
+impl Calibration {
+    pub(crate) fn correct(&mut self, weights: &Bytes, corrections: Vec<f32>) {
+        self.corrections.insert(format!("{:032x}", weights.digest()), corrections);
+    }
+
+    pub(super) fn corrections_for(&self, weights: &Bytes) -> Option<&Vec<f32>> {
+        let name = (!self.corrections.is_empty()).then(|| format!("{:032x}", weights.digest()))?;
+        self.corrections.get(&name)
+    }
 }
 
 /// What is known of a product's input besides its range. Any part may be empty.

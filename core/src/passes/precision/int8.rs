@@ -2,13 +2,13 @@
 //!
 //! Fusion then makes quantising an input the end of the epilogue before it.
 
-use alloc::{collections::BTreeMap, sync::Arc, vec, vec::Vec};
+use alloc::{collections::BTreeMap, string::String, sync::Arc, vec, vec::Vec};
 
 use hashbrown::HashMap;
 
 use super::{
     calibration::{Calibration, Details, Grid},
-    int8_weights::Int8Weights,
+    int8_weights::{Int8Weights, RoundedWeights},
     products::{Kept, dense_axis, dense_weights},
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
     device::{Int8Filter, Step},
     ensure,
     facts::Fact,
-    graph::{Graph, Node, Value},
+    graph::{Block, Graph, Node, Value, Values},
     passes::{
         Editor,
         channels::by_channel,
@@ -39,6 +39,7 @@ pub(crate) struct Watched {
 struct Findings<'a> {
     range: f32,
     details: &'a Details,
+    calibration: &'a Calibration,
 }
 
 type Names = Vec<(Arc<str>, Value)>;
@@ -86,16 +87,18 @@ pub(crate) fn quantizable_layers(graph: &Graph) -> Vec<Arc<str>> {
     origins.filter(|origin| seen.insert(origin.clone())).collect()
 }
 
-pub(super) fn quantize(
-    graph: &mut Graph,
-    calibration: &Calibration,
-    filter: Option<Int8Filter>,
+/// What the table says of the input of each product that is not `kept`.
+fn findings<'a>(
+    graph: &Graph,
+    calibration: &'a Calibration,
     kept: &Kept,
-    interrupt: &Interrupt,
-) -> Result<()> {
-    let (no_details, mut findings) = (Details::default(), HashMap::new());
-    let is_kept = |node: &Node| kept.includes(node) || calibration.floats.contains(&*node.origin);
-    for (node, names) in products(graph).into_iter().filter(|(node, _)| !is_kept(node)) {
+) -> Result<HashMap<Value, Findings<'a>>> {
+    static NO_DETAILS: Details = Details { ends: vec![], divisors: vec![], means: vec![] };
+    let mut findings = HashMap::new();
+    for (node, names) in products(graph) {
+        if stays_in_floats(node, calibration, kept) {
+            continue;
+        }
         let listed = names.iter().find_map(|(name, _)| calibration.ranges.get_key_value(&**name));
         let Some((name, &range)) = listed else {
             let name = &names[0].0;
@@ -105,22 +108,77 @@ pub(super) fn quantize(
             };
             bail!(BadOption, "int8 needs the range of tensor {name:?}, and {cause}");
         };
-        let found =
-            Findings { range, details: calibration.details.get(name).unwrap_or(&no_details) };
-        let input_axis = usize::from(node.primitive != Primitive::MatMul);
+        let details = calibration.details.get(name).unwrap_or(&NO_DETAILS);
+        let (found, input_axis) = (
+            Findings { range, details, calibration },
+            usize::from(node.primitive != Primitive::MatMul),
+        );
         found.check(name, graph.values[node.inputs[1]].size(input_axis as i64))?;
         findings.insert(node.inputs[0], found);
     }
+    Ok(findings)
+}
+
+fn stays_in_floats(node: &Node, calibration: &Calibration, kept: &Kept) -> bool {
+    kept.includes(node) || calibration.floats.contains(&*node.origin)
+}
+
+/// The weights that [`quantize`] would round on any device, where they are a whole tensor that
+/// nothing else reads.
+pub(crate) fn rounded_weights(
+    graph: &Graph,
+    calibration: &Calibration,
+    kept: &[String],
+) -> Result<Vec<RoundedWeights>> {
+    fn count_readers(block: &Block, values: &Values, readers: &mut HashMap<u128, usize>) {
+        let inputs = block.nodes.iter().flat_map(|node| &node.inputs).chain(&block.outputs);
+        for tensor in inputs.filter_map(|&input| values[input].constant()) {
+            *readers.entry(tensor.bytes().digest()).or_default() += 1;
+        }
+        let inner = block.nodes.iter().flat_map(|node| &node.blocks);
+        inner.for_each(|block| count_readers(block, values, readers));
+    }
+    let (kept, mut readers, mut all) = (Kept::find(graph, kept)?, HashMap::new(), Vec::new());
+    let findings = findings(graph, calibration, &kept)?;
+    count_readers(&graph.root, &graph.values, &mut readers);
+    for node in graph.root.nodes.iter().filter(|node| !stays_in_floats(node, calibration, &kept)) {
+        if let Some((weights, axis)) = dense_weights(node, &graph.values)
+            && let Some(found) = findings.get(&node.inputs[0])
+            && readers[&weights.bytes().digest()] == 1
+        {
+            let rounded = found.round(weights, axis)?;
+            all.extend(rounded.and_then(|it| it.in_place_of(weights, axis, found.details)));
+        }
+    }
+    Ok(all)
+}
+
+pub(super) fn quantize(
+    graph: &mut Graph,
+    calibration: &Calibration,
+    filter: Option<Int8Filter>,
+    kept: &Kept,
+    interrupt: &Interrupt,
+) -> Result<()> {
+    let findings = findings(graph, calibration, kept)?;
     let is_chosen = |editor: &Editor, node: &Node, input: DType| {
         let [inputs, outputs] = [&node.inputs, &node.outputs].map(|all| editor.values().facts(all));
         let step =
             Step { inputs: &inputs, outputs: &outputs, ..Step::new(&node.primitive, interrupt) };
-        !is_kept(node) && filter.is_none_or(|gains| gains(&step, input))
+        !stays_in_floats(node, calibration, kept) && filter.is_none_or(|gains| gains(&step, input))
     };
     try_apply(graph, interrupt, |editor| quantize_block(editor, &findings, &is_chosen, kept))
 }
 
 impl Findings<'_> {
+    fn round(&self, weights: &Tensor, axis: usize) -> Result<Option<Int8Weights>> {
+        let stored = self.calibration.corrections_for(weights.bytes());
+        let fits = stored.is_none_or(|all| all.len() == weights.shape()[axis]);
+        ensure!(fits, BadOption, "the calibration table's corrections are damaged");
+        let rounded = Int8Weights::new(weights, axis, self.details)?;
+        Ok(rounded.map(|it| Int8Weights { corrections: stored.cloned().or(it.corrections), ..it }))
+    }
+
     /// Fails unless they can serve the tensor called `name`, which has so many `channels`.
     fn check(&self, name: &str, channels: Option<usize>) -> Result<()> {
         let (range, Details { ends, divisors, means }) = (self.range, self.details);
@@ -161,14 +219,12 @@ fn quantize_block(
         let node = editor.node(at).clone();
         let Some((weights, axis)) = dense_weights(&node, editor.values()) else { continue };
         let (input, weights) = (node.inputs[0], weights.clone());
-        let Some(&Findings { range, details }) = findings.get(&input) else { continue };
+        let Some(found @ &Findings { range, details, .. }) = findings.get(&input) else { continue };
         let grid = Grid::new(range, details, is_never_negative(editor, input));
         if !grid.scale().is_normal() || !is_chosen(editor, &node, grid.dtype) {
             continue;
         }
-        let Some(Int8Weights { values, scales, corrections }) =
-            Int8Weights::new(&weights, axis, details)?
-        else {
+        let Some(Int8Weights { values, scales, corrections }) = found.round(&weights, axis)? else {
             continue;
         };
         let left = match quantized.get(&input) {

@@ -10,7 +10,7 @@ use core::iter::zip;
 use super::{calibration::Details, weights::Floats};
 use crate::{
     Result,
-    tensor::{DType, Tensor},
+    tensor::{Bytes, DType, Tensor},
 };
 
 const TOP: f32 = 127.0;
@@ -23,7 +23,35 @@ pub struct Int8Weights {
     pub corrections: Option<Vec<f32>>,
 }
 
+/// Bytes and factors whose product stands for an `f32` tensor, and rounds to the same bytes again.
+pub struct RoundedWeights {
+    /// That of the floats which they replace.
+    pub(crate) digest: u128,
+    pub(crate) elements: Bytes,
+    /// By output channel and by input channel, each with how many consecutive elements share a factor.
+    pub(crate) factors: [(usize, Vec<f32>); 2],
+    pub(crate) corrections: Option<Vec<f32>>,
+}
+
 impl Int8Weights {
+    /// `None` unless the `weights` that these were made from fill their bytes, in the same order.
+    pub fn in_place_of(
+        self,
+        weights: &Tensor,
+        axis: usize,
+        details: &Details,
+    ) -> Option<RoundedWeights> {
+        let Self { values, scales, corrections } = self;
+        let (layout, bytes) = (weights.layout(), weights.bytes());
+        let is_alike =
+            bytes.len() == 4 * layout.count() && layout.strides == values.layout().strides;
+        let run = |axis: usize| layout.strides[axis].max(1) as usize;
+        let inverses = details.divisors.iter().map(|divisor| divisor.recip()).collect();
+        let factors = [(run(axis), scales), (run(1 - axis), inverses)];
+        let (digest, elements) = (bytes.digest(), values.bytes().clone());
+        is_alike.then_some(RoundedWeights { digest, elements, factors, corrections })
+    }
+
     /// From a matrix or from filters whose output channels are along `axis`, which is one of the first
     /// two. `None` if an element is not finite.
     pub fn new(weights: &Tensor, axis: usize, details: &Details) -> Result<Option<Self>> {

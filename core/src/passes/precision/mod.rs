@@ -17,7 +17,8 @@ use alloc::{string::String, vec::Vec};
 
 pub use calibration::{Calibration, Details};
 use half_weights::Chooser;
-pub(crate) use int8::{calibrated_tensors, quantizable_layers};
+pub(crate) use int8::{calibrated_tensors, quantizable_layers, rounded_weights};
+pub use int8_weights::RoundedWeights;
 use products::{Kept, is_converted};
 
 use super::{

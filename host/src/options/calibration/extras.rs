@@ -7,8 +7,8 @@ use pumice_core::{Result, ensure, model::Calibration};
 use super::format::Entries;
 
 const PREFIX: &str = "pumice.";
-/// Each is followed by a slash and the name of a tensor; or for the last, of a product.
-const KINDS: [&str; 4] = ["ends", "divisors", "means", "float"];
+/// Each is followed by a slash and the name of a tensor; or for the last two, of a product and of its weights.
+const KINDS: [&str; 5] = ["ends", "divisors", "means", "float", "corrections"];
 
 /// The kind of the extra that has this `name`, and what it is of.
 fn split(name: &str) -> Option<(usize, &str)> {
@@ -30,7 +30,9 @@ pub fn to_entries(table: &Calibration) -> Entries {
             .filter(|(_, list)| !list.is_empty())
             .map(|(kind, list)| (name(kind, tensor), list.clone()))
     });
-    ranges.chain(floats).chain(details).collect()
+    let corrections =
+        table.corrections.iter().map(|(weights, all)| (name(4, weights), all.clone()));
+    ranges.chain(floats).chain(details).chain(corrections).collect()
 }
 
 pub fn from_entries(entries: Entries) -> Result<Calibration> {
@@ -44,6 +46,7 @@ pub fn from_entries(entries: Entries) -> Result<Calibration> {
                 ensure!(agrees, BadOption, "tensor {name:?} has two ranges, {known} and {range}");
             }
             Some((3, product)) => _ = table.floats.insert(product.into()),
+            Some((4, weights)) => _ = table.corrections.insert(weights.into(), numbers),
             Some((kind, tensor)) => {
                 let details = table.details.entry(tensor.into()).or_default();
                 let lists = [&mut details.ends, &mut details.divisors, &mut details.means];

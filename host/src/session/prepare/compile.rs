@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use pumice_core::{Interrupt, Result, compiled::FileContents, memory::Budget};
+use pumice_core::{Interrupt, Result, compiled::FileContents, error, memory::Budget};
 
 use super::{
     build::{Build, Kernels},
@@ -81,6 +81,19 @@ impl Model {
         }
         Ok(Compiled { contents: store.into_file(contents, options), archs: served, code_objects })
     }
+
+    /// As [`Self::compile`], but the weights that int8 rounds are stored in bytes, and their floats
+    /// are lost. `options` must ask for int8.
+    pub fn compile_with_int8_weights(&self, archs: &[Arch], options: &Options) -> Result<Compiled> {
+        let mut options = options.settled(self.compiled())?;
+        let table = options.int8_ranges.as_deref().filter(|_| *options.int8).cloned();
+        let missing =
+            || error!(BadOption, "int8 weights need {} and a calibration table", options.int8);
+        let mut table = table.ok_or_else(missing)?;
+        let contents = self.rounded_contents(&mut table.0, &options.keep_f32)?;
+        options.int8_ranges.set(Some(table.into()));
+        Self::from_bytes_with(file_of(&contents), &options)?.compile(archs, &options)
+    }
 }
 
 impl Compiled {
@@ -91,12 +104,7 @@ impl Compiled {
 
     /// The whole file.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut file = Vec::new();
-        let Ok(()) = self.contents.write::<std::convert::Infallible>(|piece| {
-            file.extend_from_slice(piece);
-            Ok(())
-        });
-        file
+        file_of(&self.contents)
     }
 
     /// The size of the file in bytes.
@@ -113,4 +121,13 @@ impl Compiled {
     pub fn code_objects(&self) -> &[(Target, Arc<CodeObject>)] {
         &self.code_objects
     }
+}
+
+fn file_of(contents: &FileContents) -> Vec<u8> {
+    let mut file = Vec::new();
+    let Ok(()) = contents.write::<std::convert::Infallible>(|piece| {
+        file.extend_from_slice(piece);
+        Ok(())
+    });
+    file
 }

@@ -28,6 +28,9 @@ pub struct Flags {
     /// device that --device takes here]
     #[arg(long, value_name = "ARCH,...", value_delimiter = ',')]
     arch: Vec<Arch>,
+    /// Under int8_enable, store the products' weights in bytes and not as floats
+    #[arg(long)]
+    int8_weights: bool,
     /// Also write each code object and its source
     #[arg(long, value_name = "DIR")]
     emit_kernels: Option<PathBuf>,
@@ -44,7 +47,9 @@ pub fn main(flags: &Flags) -> Result<()> {
     let [source, target] = [&flags.model, &flags.output].map(|path| path.canonicalize().ok());
     let loses_source = source.is_some() && source == target && !model.is_compiled();
     ensure!(!loses_source, BadOption, "the output would replace the ONNX model");
-    let compiled = model.compile(&flags.arch, &options)?;
+    let compile =
+        if flags.int8_weights { Model::compile_with_int8_weights } else { Model::compile };
+    let compiled = compile(&model, &flags.arch, &options)?;
     compiled.save(&flags.output)?;
     flags.emit_kernels.iter().try_for_each(|folder| emit_kernels(&compiled, folder))?;
 
