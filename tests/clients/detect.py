@@ -22,7 +22,7 @@ def reference(model: str, frame: Array) -> Array:
     across, down = (round(side * SIDE / max(rows, columns)) for side in (columns, rows))
     left, top = (SIDE - across) // 2, (SIDE - down) // 2
     image = np.full((SIDE, SIDE, 3), 114, np.float32)
-    image[top : top + down, left : left + across] = cv2.resize(np.float32(frame), (across, down))
+    image[top : top + down, left : left + across] = cv2.resize(frame, (across, down))
     session = onnxruntime.InferenceSession(model)
     boxes, scores, classes, _ = session.run(None, {"images": image.transpose(2, 0, 1)[None] / 255})
     corners = (boxes.reshape(-1, 2, 2) - (left, top)) * (columns / across, rows / down)
@@ -50,7 +50,7 @@ def main(program: str, model: str) -> None:
 
         plane = frame.planes[0]
         luma = np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)[: size[1], : size[0]]
-        levels = ((np.float32(luma) - 16) * 255 / 219).clip(0, 255)
+        levels = ((luma.astype(np.float32) - 16) * 255 / 219).clip(0, 255)
         expected = reference(model, np.dstack([levels] * 3))
         found = np.loadtxt(printed.splitlines(), ndmin=2)
         assert len(expected) > 0

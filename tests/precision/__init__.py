@@ -1,1 +1,1 @@
-"""What the narrow types cost in accuracy and gain in speed. See docs/precision.md."""
+"""What the narrow types cost in accuracy and gain in speed. See docs/performance.md."""

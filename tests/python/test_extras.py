@@ -142,7 +142,7 @@ def test_an_imported_frame_gives_what_its_copy_does() -> None:
         np.testing.assert_equal(session.run(None, feed), session.run(None, {INPUT: rows[:, :96]}))
     crop = (10, 8, 16, 32)
     with frame.read(crop) as feed:
-        copied = session.run(None, {INPUT: rows, f"{INPUT}.crop": np.int32(crop)})
+        copied = session.run(None, {INPUT: rows, f"{INPUT}.crop": np.array(crop, np.int32)})
         np.testing.assert_equal(session.run(None, feed), copied)
     assert session.map_to_frame([[16, 0, 32, 64]], crop).tolist() == [[10, 8, 18, 40]]
 

@@ -231,7 +231,7 @@ impl Grower<'_> {
             }
         };
         let mut parts: Vec<_> = (0..=self.below(3)).map(|_| part(self)).collect();
-        // docs/guarantees.md excepts two computed zeros with no -1 beside them.
+        // docs/operators.md excepts two computed zeros with no -1 beside them.
         if is_for_empty && parts.len() > 1 {
             let at = self.below(parts.len());
             parts[at] = self.integers(&[-1]);

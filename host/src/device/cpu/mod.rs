@@ -1,4 +1,4 @@
-//! The CPU device: SIMD kernels on a shared pool of threads. See `docs/cpu.md`.
+//! The CPU device: SIMD kernels on a shared pool of threads. See `docs/internals/cpu.md`.
 //!
 //! Each layer uses only itself and those before it:
 //!

@@ -1,4 +1,4 @@
-//! What a microkernel is given, and what it must do. `docs/cpu.md` shows how to write one.
+//! What a microkernel is given, and what it must do. `docs/internals/cpu.md` shows how to write one.
 
 use std::ops::Range;
 
