@@ -69,7 +69,7 @@ def without_numbers(text: str) -> str:
 
 
 def run(page: Sequence[Block], material: Sequence[Path]) -> None:
-    """Run a page's blocks beside the files that a reader would bring, and stop all that they start."""
+    """Run a page's blocks beside the files that a reader brings, and stop all that they start."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         demo = Path(shutil.copytree(ROOT / "tests/demo", Path(folder, "demo")))
         for path in material:
