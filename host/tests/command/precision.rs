@@ -264,7 +264,7 @@ fn photos_calibrate_as_the_arrays_that_run_makes_of_them() {
 #[test]
 fn a_file_with_int8_weights_is_smaller_and_gives_the_same_answers() {
     let desk = network(0.3);
-    // One steady channel is large, and so is equalised, and all have a mean to correct for.
+    // A steady, large input gives the later layers channels to equalise and means to correct for.
     for seed in 10..26 {
         let mut x = numbers(seed, &[1, 3, 4, 4], 1.0).to_vec::<f32>();
         x.iter_mut().enumerate().for_each(|(at, x)| *x += if at < 16 { 40.0 } else { 0.5 });
@@ -272,7 +272,8 @@ fn a_file_with_int8_weights_is_smaller_and_gives_the_same_answers() {
         desk.write(&format!("data/{seed}.npz"), files::encode_npz([("x", &x)]).unwrap());
     }
     desk.succeeds("calibrate model.onnx --data data -o table");
-    has(&String::from_utf8(desk.read("table")).unwrap(), &["pumice.divisors/x", "pumice.means/x"]);
+    let details = ["pumice.means/a", "pumice.divisors/flat", "pumice.means/flat"];
+    has(&String::from_utf8(desk.read("table")).unwrap(), &details);
     desk.succeeds(&format!("compile model.onnx -o whole {INT8}=table"));
     desk.succeeds(&format!("compile model.onnx -o small --int8-weights {INT8}=table"));
     desk.succeeds("compile whole -o later --int8-weights");
