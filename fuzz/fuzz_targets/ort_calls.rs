@@ -325,7 +325,7 @@ impl<'a> Program<'a> {
     }
 
     unsafe fn ask_session(&mut self) {
-        let (Self { session, allocator, .. }, index) = (*self, self.below(4));
+        let (session, allocator, index) = (self.session, self.allocator, self.below(4));
         let metadata = get!(SessionGetModelMetadata(session));
         let texts = [
             get!(SessionGetInputName(session, index, allocator)),

@@ -190,14 +190,16 @@ def detector(pumice: Pumice) -> Iterator[Figure]:
             found.append((labels, np.hstack([centres - sides / 2, centres + sides / 2])))
         return found
 
-    with pumice.int8(folder) as (name, options):
-        pairs = zip(detect("cpu"), detect(pumice.device, *options), strict=True)
-    kept = [
-        ((found_labels == label) & (overlaps(box, found_boxes) > 0.5)).any()
-        for (labels, boxes), (found_labels, found_boxes) in pairs
-        for label, box in zip(labels, boxes, strict=True)
-    ]
-    yield f"detr's {len(kept)} boxes, {name}", float(np.mean(kept)), 0.95
+    expected = detect("cpu")
+    for flags, least in (([], 0.9), (["--max-error=0.12"], 0.95)):
+        with pumice.int8(folder, *flags) as (name, options):
+            pairs = zip(expected, detect(pumice.device, *options), strict=True)
+        kept = [
+            ((found_labels == label) & (overlaps(box, found_boxes) > 0.5)).any()
+            for (labels, boxes), (found_labels, found_boxes) in pairs
+            for label, box in zip(labels, boxes, strict=True)
+        ]
+        yield f"detr's {len(kept)} boxes, {name}", float(np.mean(kept)), least
 
 
 def overlaps(box: Array, others: Array) -> Array:

@@ -58,7 +58,8 @@ fn options_for(device: &str) -> Options {
 
 /// Does `body` in a process with no other test in it, where it must print no error.
 fn alone(body: impl FnOnce()) {
-    assert_eq!(fixture::isolated(Path::new(""), &[], body).unwrap_or_default(), "");
+    let root = std::env::var_os("ROCM_PATH").unwrap_or_default();
+    assert_eq!(fixture::isolated(Path::new(&root), &[], body).unwrap_or_default(), "");
 }
 
 /// As [`alone`], where the stand-in must see no misuse and no leak.
