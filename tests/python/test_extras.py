@@ -1,5 +1,6 @@
 """What the Python package has that ONNX Runtime's lacks, and its values on the stand-in GPU."""
 
+import ctypes
 import fcntl
 import os
 import subprocess
@@ -129,9 +130,11 @@ def test_the_stubs_describe_the_extension_module(tmp_path: Path) -> None:
 def test_an_imported_frame_gives_what_its_copy_does() -> None:
     session = open_with(DEMO, frame_format="yuyv_bt601", frame_letterbox=114)
     rows = np.random.default_rng(0).integers(256, size=(48, 100, 2), dtype=np.uint8)
-    fd = os.memfd_create("frame", os.MFD_ALLOW_SEALING)
+    # Conda's Python has neither `os.memfd_create` nor these names.
+    allow_sealing, add_seals, seal_shrink = 2, 1033, 2
+    fd = ctypes.CDLL(None).memfd_create(b"frame", allow_sealing)
     os.write(fd, bytes(64) + rows.tobytes())
-    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+    fcntl.fcntl(fd, add_seals, seal_shrink)
     planes = [pumice.Plane(fd, offset=64, pitch=200)]
     with pytest.raises(pumice.errors.Error, match="AMD's GFX9 tiling"):
         session.import_frame("YUYV", (96, 48), planes, modifier=0x0200000000000901)
