@@ -189,7 +189,7 @@ typedef struct {
 
 // A frame as V4L2 or VA-API describes it. Start from zeros.
 typedef struct {
-  // DRM's code or V4L2's: NV12, YUYV, UYVY, or RGB or BGR in three or four bytes.
+  // DRM's code or V4L2's: NV12, YUYV, UYVY, RGB3, BG24, XB24, AB24, BGR3, RG24, XR24 or AR24.
   uint32_t fourcc;
   // The picture's pixels, without any padding.
   uint32_t width;

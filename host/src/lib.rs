@@ -50,7 +50,8 @@ pub use device::{cpu, gpu};
 pub use files::cases;
 pub use model::{LoadSource, Model, SignatureExt};
 pub use options::{
-    DeviceChoice, OptionKey, OptionOwner, Options, calibration, parse_named_shape, parse_size,
+    DeviceChoice, FRAME_FORMATS, OptionKey, OptionOwner, Options, calibration, parse_named_shape,
+    parse_size,
 };
 pub use pumice_core::{
     Error, ErrorKind, Limits, Result,

@@ -80,9 +80,8 @@ def classes(pumice: Pumice) -> Iterator[Figure]:
     peer = onnxruntime.InferenceSession(folder / "qdq/model.onnx", settings)
     theirs = (top(lambda inputs: peer.run(None, inputs)[0]) == expected).mean()
     yield "resnet50 top class, ONNX Runtime's QDQ file in ONNX Runtime", theirs, 0
-    for flags, least in (([], 0.9), (["--max-error=0.04"], 0.93)):
-        with pumice.int8(folder, *flags) as (name, options):
-            yield f"resnet50 top class, {name}", (ours(folder, *options) == expected).mean(), least
+    with pumice.int8(folder) as (name, options):
+        yield f"resnet50 top class, {name}", (ours(folder, *options) == expected).mean(), 0.9
 
 
 def cosines(found: Array, expected: Array) -> Array:

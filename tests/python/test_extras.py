@@ -156,3 +156,13 @@ def test_a_limit_on_the_error_holds(tmp_path: Path) -> None:
     table = {"migraphx_int8_calibration_table_name": tmp_path / "table"}
     (found,) = open_with(DEMO, device="portable", int8_enable=1, **table).run(None, samples[0])
     assert np.linalg.norm(found - SCORES) <= 2e-5 * np.linalg.norm(SCORES)
+
+
+def test_no_tool_writes_over_its_model(tmp_path: Path) -> None:
+    model = tmp_path / "model.onnx"
+    model.write_bytes(Path(DEMO).read_bytes())
+    with pytest.raises(ValueError, match="would replace the model"):
+        pumice.calibrate(model, [{INPUT: STAR}], str(model))
+    with pytest.raises(ValueError, match="would replace the model"):
+        pumice.compile_model(model, model)
+    assert model.read_bytes() == Path(DEMO).read_bytes()

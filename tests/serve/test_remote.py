@@ -149,6 +149,11 @@ class Commands(RemoteCase):
         self.assertEqual(self.report(server, compiled, *words)["top"], local)
         self.assertEqual(self.report(server, DEMO / "model.onnx", *words, *camera)["top"], local)
 
+    def test_a_picture_becomes_the_frame_that_a_served_model_takes(self) -> None:
+        server = self.serve("--option", "frame_format=nv12_bt709")
+        top = self.report(server, "demo", "-i", DEMO / "star.png", "--print-top", 1)["top"]
+        self.assertEqual(top[0]["index"], 5)
+
     def test_each_file_of_a_model_is_uploaded_once(self) -> None:
         server, path = self.serve("--allow-upload"), self.folder / "split.onnx"
         (self.folder / "data").mkdir()

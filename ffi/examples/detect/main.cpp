@@ -9,6 +9,7 @@
 // box: its corners, score and class. Further arguments are Pumice's options, `frames=N`, and
 // `threshold=SCORE`.
 
+#include <charconv>
 #include <cstdio>
 
 #include "camera.hpp"
@@ -48,6 +49,14 @@ static std::unique_ptr<Source> open_source(const std::string &path) {
   return std::make_unique<Video>(path);
 }
 
+template <class Number>
+static Number number(const std::string &key, const std::string &text) {
+  Number value{};
+  auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || *end) throw std::runtime_error(key + " needs a number, not `" + text + "`");
+  return value;
+}
+
 int main(int argc, char **argv) try {
   if (argc < 3) {
     std::fputs("usage: detect MODEL /dev/videoN|VIDEO.y4m [frames=N] [threshold=SCORE] [KEY=VALUE]...\n", stderr);
@@ -63,8 +72,8 @@ int main(int argc, char **argv) try {
   for (const std::string &setting : std::vector<std::string>(argv + 3, argv + argc)) {
     size_t equals = setting.find('=');
     std::string key = setting.substr(0, equals), value = setting.substr(equals + 1);
-    if (key == "frames") most = std::stoul(value);
-    else if (key == "threshold") threshold = std::stof(value);
+    if (key == "frames") most = number<size_t>(key, value);
+    else if (key == "threshold") threshold = number<float>(key, value);
     else options.set(key, value);
   }
   pumice::Runtime runtime(options);

@@ -14,7 +14,7 @@ class Video : public Source {
     if (!file_) fail("cannot be opened");
     std::istringstream header(line());
     std::string word, sampling = "420";
-    if (!(header >> word) || word != "YUV4MPEG2") fail("is not a .y4m video");
+    if (!(header >> word) || word != "YUV4MPEG2") fail("is not a .y4m video, which `ffmpeg -f yuv4mpegpipe` writes");
     bool is_full_range = false;
     while (header >> word) {
       if (word[0] == 'W') width = side(word);

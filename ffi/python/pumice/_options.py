@@ -89,8 +89,9 @@ class SessionOptions:
         self._providers: dict[str, dict[str, str]] = {}
 
     def set_option(self, key: str, value: object) -> None:
-        """Set one of Pumice's options, such as `mem_limit` to `"512MiB"`."""
-        self._native.configure(f"pumice.{key}", str(value))
+        """Set one of Pumice's options, such as `mem_limit` to `"512MiB"`, or a list of values."""
+        values = value if isinstance(value, list | tuple) else [value]
+        self._native.configure(f"pumice.{key}", ",".join(map(str, values)))
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         """Add a configuration entry. One whose key starts with `pumice.` is an option."""

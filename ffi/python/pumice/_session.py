@@ -280,7 +280,7 @@ class InferenceSession:
         self._sess.shrink()
 
     def import_frame(
-        self, fourcc: str | int, size: tuple[int, int], planes: Sequence[Plane], modifier: int = 0
+        self, fourcc: str | int, size: Sequence[int], planes: Sequence[Plane], modifier: int = 0
     ) -> Frame:
         """Make a dma-buf readable for a model with a `frame_format`. Do it once for each buffer.
 
@@ -290,7 +290,10 @@ class InferenceSession:
             if len(fourcc.encode()) != 4:
                 raise ValueError(f"a fourcc has four characters, unlike {fourcc!r}")
             fourcc = int.from_bytes(fourcc.encode(), "little")
-        frame = _native.Frame(self._sess, (fourcc, modifier), size, planes)
+        if isinstance(planes, Plane):
+            raise TypeError("`planes` is a list, even of one plane")
+        width, height = size
+        frame = _native.Frame(self._sess, (fourcc, modifier), (width, height), planes)
         return Frame(frame, self._sess.frame_inputs())
 
     def map_to_frame(self, points: ArrayLike, crop: Crop) -> NDArray[np.float32]:
@@ -298,6 +301,8 @@ class InferenceSession:
 
         The last axis has pairs of x and y, so it may be a box's left, top, right and bottom.
         """
+        if crop is None:
+            raise TypeError("`crop` is needed: for a whole frame, give 0, 0, width and height")
         given = np.asarray(points, np.float32)
         if not given.ndim or given.shape[-1] % 2:
             raise ValueError(f"points of shape {given.shape} are not pairs of x and y")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Literal
 
 from . import _native
@@ -9,6 +10,11 @@ from ._convert import Array, from_array
 from ._environment import follow_log_level
 from ._options import Settings, as_text
 from ._session import Model
+
+
+def _spare(model: Model, output: str | PathLike[str]) -> None:
+    if not isinstance(model, bytes) and Path(model).resolve() == Path(output).resolve():
+        raise ValueError("the output would replace the model")
 
 
 def compile_model(
@@ -23,6 +29,8 @@ def compile_model(
     With `int8_weights`, those that int8 rounds are stored in bytes and not as floats.
     """
     follow_log_level()
+    if Path(output).suffix != ".pumice":
+        _spare(model, output)
     _native.compile(model, output, archs, list(as_text(options).items()), int8_weights)
 
 
@@ -41,6 +49,7 @@ def calibrate(
     error within that. The samples are read more than once, so those of an iterator are all kept.
     """
     follow_log_level()
+    _spare(model, output)
     calibrator = _native.Calibrator(model, list(as_text(options).items()), method, percentile)
     if isinstance(samples, Iterator):
         samples = list(samples)

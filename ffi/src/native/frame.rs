@@ -36,7 +36,7 @@ pub struct pumice_plane {
 /// A frame as V4L2 or VA-API describes it. Start from zeros.
 #[repr(C)]
 pub struct pumice_dma_buf {
-    /// DRM's code or V4L2's: NV12, YUYV, UYVY, or RGB or BGR in three or four bytes.
+    /// DRM's code or V4L2's: NV12, YUYV, UYVY, RGB3, BG24, XB24, AB24, BGR3, RG24, XR24 or AR24.
     pub fourcc: u32,
     /// The picture's pixels, without any padding.
     pub width: u32,

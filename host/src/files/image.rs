@@ -2,7 +2,7 @@
 
 use pumice_core::{
     Result, bail, ensure,
-    model::{Dimension, TensorSpec},
+    model::{Dimension, Role, TensorSpec},
     tensor::{Bytes, Shape, Tensor, zeroed_bytes},
 };
 
@@ -75,7 +75,11 @@ impl Picture {
     /// The picture as an input for `spec`, with a note of how it was made.
     ///
     /// One channel is the picture's luma, three drop its alpha, and axes in front have one entry.
+    /// An input that takes a camera's frames gets one in its format.
     pub fn to_tensor(&self, spec: &TensorSpec, options: &ImageOptions) -> Result<Tensor> {
+        if let Role::Frame(frame) = spec.role {
+            return self.to_frame(spec, frame.pixels, options);
+        }
         let ImageShape { shape, layout, channels, size } = ImageShape::choose(self, spec, options)?;
         let (name, dtype) = (&spec.name, spec.dtype);
         let range = options.range.unwrap_or(if dtype.is_float() { 1.0 } else { 255.0 });

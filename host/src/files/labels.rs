@@ -2,6 +2,8 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    iter::zip,
+    ops::Range,
     path::Path,
 };
 
@@ -20,6 +22,7 @@ pub fn read_labels(path: &Path) -> Result<BTreeMap<usize, String>> {
 /// - a name on each line, the first for class 0;
 /// - an index and a name on each line, as in `0 person`, `0: person` or `0,person`, below any heading;
 /// - such a table with more columns, of which the heading or the contents show the one of names;
+/// - a table that starts with another column, if it has one of indices or one that is headed as names;
 /// - a JSON list, a JSON object keyed by index, or a `config.json` with such an `id2label`.
 pub fn parse_labels(text: &str) -> Result<BTreeMap<usize, String>> {
     let labels = match serde_json::from_str(text) {
@@ -58,20 +61,22 @@ fn from_lines(text: &str) -> Result<BTreeMap<usize, String>> {
     let lines: Vec<_> = text.trim_end().split(['\n', '\r']).map(str::trim).collect();
     let rows = || (1..).zip(&lines).filter(|(_, line)| line.chars().any(char::is_alphanumeric));
     let mut entries: Vec<_> = rows().filter_map(|(_, line)| numbered(line)).collect();
-    // Names can start with a number too, but hardly most of them, counting up from 0 or 1.
+    // Names can start with a number too, but hardly most of them, counting from 0 or 1.
+    let indices: Vec<_> = entries.iter().map(|entry| entry.0).collect();
     let is_table = entries.len() * 2 > rows().count()
-        && entries[0].0 <= 1
-        && entries.is_sorted_by(|a, b| a.0 < b.0);
+        && (indices[0] <= 1 && indices.is_sorted_by(|a, b| a < b) || counts_rows(&indices));
+    let filled: Vec<_> = rows().map(|(_, line)| *line).collect();
     if is_table {
         let mut body = rows().skip_while(|(_, heading)| numbered(heading).is_none());
         if let Some((number, line)) = body.find(|(_, line)| numbered(line).is_none()) {
             bail!(BadInput, "line {number} is `{line}`, not an index and a name as the others are");
         }
-        let lines: Vec<_> = rows().map(|(_, line)| *line).collect();
-        if let Some(names) = column_of_names(&lines, entries.len()) {
+        if let Some(names) = column_of_names(&filled, entries.len()) {
             let named = entries.iter().map(|entry| entry.0).zip(names);
             return Ok(named.filter(|(_, name)| !name.is_empty()).collect());
         }
+    } else if let Some(labels) = b",;\t".iter().find_map(|&it| from_any_columns(&filled, it)) {
+        return Ok(labels);
     } else {
         entries = lines.iter().copied().enumerate().collect();
     }
@@ -90,30 +95,57 @@ fn column_of_names(lines: &[&str], count: usize) -> Option<Vec<String>> {
         _ if rows[0].contains('|') => b'|',
         _ => return without_codes(rows),
     };
-    let cells = |line: &&str| -> Vec<String> {
-        let mut reader = csv::ReaderBuilder::new();
-        let line = line.trim_matches('|').as_bytes();
-        let record =
-            reader.has_headers(false).delimiter(delimiter).from_reader(line).into_records().next();
-        let record = record.and_then(Result::ok).unwrap_or_default();
-        record.iter().map(|cell| unquote(cell.trim()).into()).collect()
-    };
-    let (titles, table) = (
-        headings.last().map(cells).unwrap_or_default(),
-        rows.iter().map(cells).collect::<Vec<_>>(),
-    );
+    let titles = headings.last().map(|line| cells(line, delimiter)).unwrap_or_default();
+    let table: Vec<_> = rows.iter().map(|line| cells(line, delimiter)).collect();
     // Names with commas of their own, and no quotes, make rows of different lengths.
     let width = table[0].len();
     if width < 3 || table.iter().any(|row| row.len() != width) {
         return None;
     }
-    let merit = |&column: &usize| {
+    let column = likeliest_names(&titles, &table, 1..width)?;
+    Some(table.into_iter().map(|mut row| row.swap_remove(column)).collect())
+}
+
+/// The labels of a table whose rows do not start with an index, if these `lines` are clearly one.
+fn from_any_columns(lines: &[&str], delimiter: u8) -> Option<BTreeMap<usize, String>> {
+    let mut table: Vec<_> = lines.iter().map(|line| cells(line, delimiter)).collect();
+    let width = table.first()?.len();
+    if width < 2 || table.iter().any(|row| row.len() != width) {
+        return None;
+    }
+    let is_title = |cell: &String| {
+        let cell = cell.to_lowercase();
+        matches!(cell.rsplit(['_', ' ']).next(), Some("name" | "label")) || cell == "class"
+    };
+    let titles = if table[0].iter().any(is_title) { table.remove(0) } else { Vec::new() };
+    let indices = (0..width).find_map(|column| {
+        let numbers: Option<Vec<_>> = table.iter().map(|row| row[column].parse().ok()).collect();
+        numbers.filter(|numbers| counts_rows(numbers))
+    });
+    let indices = indices.or_else(|| (!titles.is_empty()).then(|| (0..table.len()).collect()))?;
+    let column = likeliest_names(&titles, &table, 0..width)?;
+    Some(zip(indices, table).map(|(index, mut row)| (index, row.swap_remove(column))).collect())
+}
+
+/// Whether these are all the numbers from 0 or 1 on, in any order.
+fn counts_rows(indices: &[usize]) -> bool {
+    let sorted = BTreeSet::from_iter(indices.iter().copied());
+    [0, 1].iter().any(|&first| sorted.iter().copied().eq(first..first + indices.len()))
+}
+
+fn cells(line: &str, delimiter: u8) -> Vec<String> {
+    let (mut reader, line) = (csv::ReaderBuilder::new(), line.trim_matches('|').as_bytes());
+    let reader = reader.has_headers(false).delimiter(delimiter).from_reader(line);
+    let record = reader.into_records().next().and_then(Result::ok).unwrap_or_default();
+    record.iter().map(|cell| unquote(cell.trim()).into()).collect()
+}
+
+fn likeliest_names(titles: &[String], table: &[Vec<String>], among: Range<usize>) -> Option<usize> {
+    among.rev().max_by_key(|&column| {
         let title = titles.get(column).map(|title| title.to_lowercase()).unwrap_or_default();
         let words = table.iter().filter(|row| !is_code(&row[column])).count();
         (2 * words > table.len(), title.contains("name"), title.contains("label"))
-    };
-    let column = (1..width).rev().max_by_key(merit)?;
-    Some(table.into_iter().map(|mut row| row.swap_remove(column)).collect())
+    })
 }
 
 /// The names in `rows` that have only spaces between columns, if a code comes before each.
@@ -170,6 +202,11 @@ mod tests {
             "id;supercategory;name\n0;fish;tench\n1;fish;white shark",
             "\"0\",\"tench\",\"fish\"\n\"1\",\"white shark\",\"fish\"",
             "| id | label | count |\n|---|---|---|\n| 0 | tench | 1300 |\n| 1 | white shark | 12 |",
+            "1,white shark\n0,tench",
+            "1,n01484850,white shark\n0,n01440764,tench",
+            "white shark,1\ntench,0",
+            "class_name;id\nwhite shark;2\ntench;1",
+            "name,r,g,b\ntench,64,128,64\nwhite shark,192,0,128",
         ];
         for table in tables {
             assert_eq!(names(table), ["tench", "white shark"], "{table}");
@@ -184,6 +221,7 @@ mod tests {
         );
         assert_eq!(names("0,tench, Tinca tinca\n1,ray"), ["tench, Tinca tinca", "ray"]);
         assert_eq!(names("0,a,\"x, y\"\n1,b,z"), ["a", "b"]);
+        assert_eq!(names("tench, Tinca\nray, skate"), ["tench, Tinca", "ray, skate"]);
         assert_eq!(names("0 20 km/h\n1 30 km/h"), ["20 km/h", "30 km/h"]);
     }
 }

@@ -5,6 +5,7 @@
 
 pub mod cases;
 mod convert;
+mod frame;
 mod image;
 mod labels;
 mod npy;

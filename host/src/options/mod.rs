@@ -20,4 +20,4 @@ mod values;
 pub use setting::{OptionKey, OptionOwner};
 pub use table::Options;
 pub(crate) use values::check_runs;
-pub use values::{DeviceChoice, parse_named_shape, size as parse_size};
+pub use values::{DeviceChoice, FRAME_FORMATS, parse_named_shape, size as parse_size};

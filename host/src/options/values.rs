@@ -21,6 +21,7 @@ use crate::device::gpu::VendorLibraries;
 /// Each reserved run is planned and keeps its bookkeeping, which no memory limit counts.
 const MOST_RESERVED_RUNS: usize = 1024;
 
+/// The values of the option `frame_format`.
 pub const FRAME_FORMATS: [(&str, Option<Pixels>); 11] = [
     ("rgb", Some(Pixels::Rgb)),
     ("bgr", Some(Pixels::Bgr)),

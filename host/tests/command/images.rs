@@ -111,3 +111,18 @@ fn image_flags_without_an_image_get_a_warning() {
     };
     assert_eq!(["test_data_set_0/input_0.pb", "star.png"].map(is_warned), [true, false]);
 }
+
+#[test]
+fn a_model_that_takes_frames_sees_the_picture_in_any_format() {
+    let desk = Desk::new();
+    // Its colours change slowly, so that little is lost where neighbours share their chroma.
+    let pixels = (0..16 * 24).flat_map(|at| [40 + at % 24, 200 - at / 24, 90].map(|it| it as u8));
+    desk.write("slope.ppm", b"P6 24 16 255\n".iter().copied().chain(pixels).collect::<Vec<_>>());
+    let seen = |flags: &str| {
+        desk.received(DType::F32, &[1, 3, 16, 24], &format!("-i slope.ppm {flags}")).0
+    };
+    let expected = seen("").to_vec();
+    for (format, _) in pumice::FRAME_FORMATS {
+        assert_near(&seen(&format!("--option frame_format={format}")), &expected, 2.5 / 255.0);
+    }
+}

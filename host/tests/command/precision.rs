@@ -293,3 +293,14 @@ fn a_file_with_int8_weights_is_smaller_and_gives_the_same_answers() {
     }
     desk.refuses("compile model.onnx -o small --int8-weights", &["int8_enable"]);
 }
+
+#[test]
+fn no_output_takes_the_place_of_the_model() {
+    let desk = network(0.3);
+    let before = desk.read("model.onnx");
+    for flags in ["calibrate --data data -o", "run -o", "run --trace", "compile -o"] {
+        desk.refuses(&format!("{flags} ./model.onnx model.onnx"), &["would replace the model"]);
+        desk.refuses(&format!("{flags} absent/file model.onnx"), &["no such folder"]);
+    }
+    assert_eq!(desk.read("model.onnx"), before);
+}

@@ -78,6 +78,12 @@ fn run() -> Result<()> {
     if !matches!(command, Command::CompileSource { .. }) {
         server::end_with_server()?;
     }
+    match &command {
+        Command::Run(flags) => flags.check_destinations()?,
+        Command::Compile(flags) => flags.check_destination()?,
+        Command::Calibrate(flags) => flags.check_destination()?,
+        _ => {}
+    }
     remote::main(Command::command, &matches).unwrap_or_else(|| match &command {
         Command::Run(flags) => run::main(flags),
         Command::Compile(flags) => compile::main(flags),

@@ -116,6 +116,7 @@ impl DmaBuf<'_> {
             );
         }
         let (luma, chroma) = (planes[0], planes[found - 1]);
+        ensure!(found == 1 || luma.offset != chroma.offset, BadInput, "the planes share an offset");
         let (first, first_chroma) = (luma.offset + starts[0], chroma.offset + starts[1]);
         let numbers = [0, 0, width, height, first, luma.pitch, step, first_chroma, chroma.pitch];
         Ok(numbers.map(u32::cast_signed))

@@ -13,9 +13,9 @@ use pumice::{
 use pumice_core::{ensure, error};
 use serde_json::json;
 
-use super::compare::fraction;
 use crate::{
     flags::{
+        destination,
         inputs::{ImageFlags, InputFlags},
         setup::{self, Setup},
     },
@@ -134,6 +134,10 @@ pub fn main(flags: &Flags) -> Result<()> {
 }
 
 impl Flags {
+    pub fn check_destination(&self) -> Result<()> {
+        destination::check(&self.output, &self.model)
+    }
+
     fn format(&self) -> Format {
         match self.format {
             Some(FormatName::Json) => Format::Json,
@@ -161,4 +165,9 @@ fn samples(folder: &Path) -> Result<Vec<PathBuf>> {
 fn percentage(text: &str) -> Result<f64, &'static str> {
     let number = text.parse().ok().filter(|&number| number > 0.0 && number <= 100.0);
     number.ok_or("expected a number above 0 and at most 100")
+}
+
+fn fraction(text: &str) -> Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|number| (0.0..1.0).contains(number));
+    number.ok_or("expected a number below 1, such as 0.01 for 1%")
 }

@@ -151,6 +151,6 @@ impl Difference {
     }
 }
 
-pub fn fraction(text: &str) -> Result<f64, &'static str> {
+fn fraction(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|&number: &f64| number >= 0.0).ok_or("expected a number, such as 0.01")
 }

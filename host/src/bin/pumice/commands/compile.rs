@@ -8,11 +8,11 @@ use std::{
 
 use clap::Args;
 use pumice::{Arch, Compiled, Model, Result, files, gpu::driver::Platform};
-use pumice_core::{ensure, error};
+use pumice_core::error;
 use serde_json::json;
 
 use crate::{
-    flags::setup::Setup,
+    flags::{destination, setup::Setup},
     output::{self, OutputFormat, milliseconds_since},
     toolchain,
 };
@@ -40,13 +40,19 @@ pub struct Flags {
     setup: Setup,
 }
 
+impl Flags {
+    /// A compiled model may be compiled afresh in its place.
+    pub fn check_destination(&self) -> Result<()> {
+        let is_afresh = destination::is_same(&self.output, &self.model)
+            && Model::open(&self.model).is_ok_and(|model| model.is_compiled());
+        if is_afresh { Ok(()) } else { destination::check(&self.output, &self.model) }
+    }
+}
+
 pub fn main(flags: &Flags) -> Result<()> {
     let start = Instant::now();
     let options = flags.setup.options()?.toolchain(toolchain::parallel());
     let model = Model::open_with(&flags.model, &options)?;
-    let [source, target] = [&flags.model, &flags.output].map(|path| path.canonicalize().ok());
-    let loses_source = source.is_some() && source == target && !model.is_compiled();
-    ensure!(!loses_source, BadOption, "the output would replace the ONNX model");
     let compile =
         if flags.int8_weights { Model::compile_with_int8_weights } else { Model::compile };
     let compiled = compile(&model, &flags.arch, &options)?;

@@ -2,6 +2,7 @@
 //!
 //! Depends on `output`, `protocol` and `toolchain`.
 
+pub mod destination;
 pub mod inputs;
 pub mod setup;
 

@@ -1,6 +1,7 @@
 //! What the protocol says of a model's inputs and outputs.
 
-use pumice::{DType, Dimension, ElementType, Result, Role, TensorSpec};
+use pumice::{DType, Dimension, ElementType, FRAME_FORMATS, Result, Role, TensorSpec};
+use pumice_core::{error, primitive::Frame};
 use serde::{Deserialize, Serialize};
 
 use super::{datatypes, parts::Part};
@@ -17,6 +18,31 @@ pub struct Metadata {
     any_rank: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     role: Option<RoleJson>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    frame: Option<FrameJson>,
+}
+
+/// What an input that takes a camera's frames makes of them, as the options `frame_*` say it.
+#[derive(Serialize, Deserialize)]
+struct FrameJson {
+    format: String,
+    size: [usize; 2],
+    letterbox: Option<u8>,
+}
+
+impl FrameJson {
+    fn of(role: Role) -> Option<Self> {
+        let Role::Frame(Frame { pixels, size, letterbox }) = role else { return None };
+        let &(format, _) = FRAME_FORMATS.iter().find(|(_, named)| *named == Some(pixels))?;
+        Some(Self { format: format.into(), size, letterbox })
+    }
+
+    fn into_role(self) -> Result<Role> {
+        let Self { format, size, letterbox } = self;
+        let pixels = FRAME_FORMATS.iter().find(|(name, _)| *name == format).and_then(|it| it.1);
+        let pixels = pixels.ok_or_else(|| error!(Unsupported, "`{format}` is no frame format"))?;
+        Ok(Role::Frame(Frame { pixels, size, letterbox }))
+    }
 }
 
 /// What a tensor is to the value that the tensors before it began.
@@ -49,6 +75,7 @@ impl Metadata {
             shape: spec.dims.as_ref().map_or(vec![-1], |axes| axes.iter().map(size).collect()),
             any_rank: spec.dims.is_none(),
             role,
+            frame: FrameJson::of(spec.role),
         }
     }
 
@@ -64,6 +91,7 @@ impl Metadata {
             Some(RoleJson::Crop) => (Role::Crop, Role::Text),
             Some(RoleJson::Present) => (Role::Presence, Role::Text),
         };
+        let role = self.frame.map_or(Ok(role), FrameJson::into_role)?;
         let spec = TensorSpec { name: self.name, dtype: DType::I64, dims, role };
         Ok(match datatypes::parse(&self.datatype)? {
             ElementType::Number(dtype) => vec![TensorSpec { dtype, ..spec }],

@@ -13,7 +13,7 @@ use pumice::{Context, Input, Limits, Result, Session, TensorRef, files};
 use serde_json::{Value, json};
 
 use crate::{
-    flags::{Workload, setup},
+    flags::{Workload, destination, setup},
     output::{self, OutputFormat, milliseconds_since},
     protocol::parts::Parts,
 };
@@ -49,6 +49,13 @@ pub struct Flags {
     workload: Workload,
     #[command(flatten)]
     timing: TimingFlags,
+}
+
+impl Flags {
+    pub fn check_destinations(&self) -> Result<()> {
+        let mut paths = self.outputs.iter().chain(&self.trace);
+        paths.try_for_each(|path| destination::check(path, &self.workload.model))
+    }
 }
 
 /// What running showed.
