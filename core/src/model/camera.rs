@@ -140,7 +140,7 @@ impl Camera {
             (Some(side), _) | (None, Some(side)) => Ok(side),
             (None, None) => bail!(
                 BadOption,
-                "input {name:?} takes any size, so frames need one to be scaled to"
+                "input {name:?} takes any size, so `frame_size` must say what to scale frames to"
             ),
         };
         let size @ [width, height] = [side(0)?, side(1)?];

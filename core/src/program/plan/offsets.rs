@@ -10,6 +10,9 @@ use crate::memory::rounded;
 
 /// Placing by size may compare every pair of temporaries, so it is kept for plans up to this long.
 const MAX_PLACED_BY_SIZE: usize = 2048;
+/// Placing by size is tried this often at most, while more than one part in `TOLERATED_WASTE` is wasted.
+const MAX_TRIES: usize = 4;
+const TOLERATED_WASTE: usize = 16;
 /// A temporary that lives for fewer actions is brief.
 const BRIEF_LIFE: usize = 16;
 
@@ -50,11 +53,11 @@ pub fn assign(temps: &mut [Temp], start: usize) -> usize {
     };
     order.sort_unstable_by_key(|&index| (rank(&temps[index]), index));
     if is_by_size {
-        largest_first(temps, &order, start);
+        largest_first(temps, &mut order, start);
     } else {
         earliest_first(temps, &order, start);
     }
-    temps.iter().map(Temp::end).fold(start, usize::max)
+    end_of(temps, start)
 }
 
 /// As [`assign`], with the offsets of the `earlier` temporaries if those are alike. It leaves these there.
@@ -67,11 +70,54 @@ pub fn reassign(temps: &mut [Temp], start: usize, earlier: &mut Vec<Temp>) -> us
     for (temp, placed) in temps.iter_mut().zip(earlier).filter(|(temp, _)| temp.bytes > 0) {
         temp.offset = placed.offset.saturating_add(start);
     }
+    end_of(temps, start)
+}
+
+fn end_of(temps: &[Temp], start: usize) -> usize {
     temps.iter().map(Temp::end).fold(start, usize::max)
 }
 
-/// Puts each temporary in the lowest gap between the larger ones that it lives beside.
-fn largest_first(temps: &mut [Temp], order: &[usize], start: usize) {
+/// The most bytes that live at one time, which no placing can undercut.
+fn most_live(temps: &[Temp]) -> usize {
+    let times = temps.iter().map(|temp| temp.last + 2).max().unwrap_or(0);
+    let mut changes = alloc::vec![0usize; times];
+    for temp in temps {
+        changes[temp.first] = changes[temp.first].wrapping_add(rounded(temp.bytes));
+        changes[temp.last + 1] = changes[temp.last + 1].wrapping_sub(rounded(temp.bytes));
+    }
+    let (mut live, mut most) = (0usize, 0);
+    for change in changes {
+        live = live.wrapping_add(change);
+        most = live.max(most);
+    }
+    most
+}
+
+/// A larger temporary can leave a gap that is too small for what comes after it. So the one that was
+/// pushed highest goes first in the next try.
+fn largest_first(temps: &mut [Temp], order: &mut [usize], start: usize) {
+    fill_lowest_gaps(temps, order, start);
+    let (least, mut trial) = (most_live(temps), Vec::new());
+    for _ in 1..MAX_TRIES {
+        let end = end_of(temps, start);
+        if (end - start).saturating_sub(least) <= least / TOLERATED_WASTE {
+            return;
+        }
+        if trial.is_empty() {
+            trial = temps.to_vec();
+        }
+        let highest = (0..order.len()).rev().max_by_key(|&at| trial[order[at]].end());
+        let Some(highest) = highest else { return };
+        order[..=highest].rotate_right(1);
+        fill_lowest_gaps(&mut trial, order, start);
+        if end_of(&trial, start) < end {
+            temps.clone_from_slice(&trial);
+        }
+    }
+}
+
+/// Puts each temporary in the lowest gap between the earlier ones in `order` that it lives beside.
+fn fill_lowest_gaps(temps: &mut [Temp], order: &[usize], start: usize) {
     // Most temporaries are brief, and live beside only those that begin near them in time.
     let is_brief = |temp: &Temp| temp.last - temp.first < BRIEF_LIFE;
     let periods = temps.iter().map(|temp| temp.last / BRIEF_LIFE + 1).max().unwrap_or(0);
@@ -149,6 +195,13 @@ mod tests {
                 assert!(!temps[..at].iter().any(collides));
             }
         }
+    }
+
+    #[test]
+    fn the_gap_that_a_larger_temporary_leaves_is_closed() {
+        let temp = |(bytes, first, last)| Temp { bytes, first, last, ..Temp::default() };
+        let mut temps = [(5120, 0, 1), (4096, 1, 3), (4096, 2, 3), (4096, 3, 4)].map(temp);
+        assert_eq!(assign(&mut temps, 0), 3 * 4096);
     }
 
     #[test]
