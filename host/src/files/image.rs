@@ -3,10 +3,11 @@
 use pumice_core::{
     Result, bail, ensure,
     model::{Dimension, Role, TensorSpec},
+    primitive::Pixels,
     tensor::{Bytes, Shape, Tensor, zeroed_bytes},
 };
 
-use super::{Picture, picture::Taps};
+use super::{Picture, frame, picture::Taps};
 
 const MAX_SIDE: usize = 1 << 15;
 
@@ -127,6 +128,24 @@ impl Picture {
              to {range}{scaling}"
         );
         Tensor::from_bytes(dtype, &shape, Bytes::new(bytes))
+    }
+
+    fn to_frame(
+        &self,
+        spec: &TensorSpec,
+        pixels: Pixels,
+        options: &ImageOptions,
+    ) -> Result<Tensor> {
+        let mut options = options.clone();
+        options.layout = Some(ImageLayout::ChannelsLast);
+        options.bgr |= pixels == Pixels::Bgr;
+        let mut spec = TensorSpec { role: Role::Elements, ..spec.clone() };
+        let Some(encoding) = pixels.encoding() else { return self.to_tensor(&spec, &options) };
+
+        // Neighbours share their chroma, so the sides are even.
+        let [height, width] = options.size.unwrap_or(self.size()).map(|it| it.next_multiple_of(2));
+        spec.dims = Some([height, width, 3].map(Dimension::Fixed).into());
+        frame::encode(&self.to_tensor(&spec, &options)?, pixels, encoding)
     }
 
     fn taps(&self, size: [usize; 2], fit: ImageFit) -> Result<[Vec<Taps>; 2]> {
