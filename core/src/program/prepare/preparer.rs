@@ -201,7 +201,9 @@ impl Preparer<'_> {
         self.make_room(&node.inputs)?;
         self.headroom.take(size_of::<Task>() + size_of::<Placement>())?;
         let constants = || node.inputs.iter().filter_map(|&input| self.values[input].constant());
-        let axis_entries = constants().flat_map(|tensor| tensor.shape().iter().copied());
+        // An empty constant has no entries, however long its other axes are.
+        let filled = constants().filter(|tensor| !tensor.bytes().is_empty());
+        let axis_entries = filled.flat_map(|tensor| tensor.shape().iter().copied());
         let scratch_bytes = axis_entries.max().unwrap_or(0).saturating_mul(AXIS_ENTRY_BYTES);
         // Packing may widen a byte to four, and pad it.
         let packed_sizes = constants().map(|tensor| tensor.bytes().len().saturating_mul(64));
