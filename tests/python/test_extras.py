@@ -159,10 +159,11 @@ def test_a_limit_on_the_error_holds(tmp_path: Path) -> None:
 
 
 def test_no_tool_writes_over_its_model(tmp_path: Path) -> None:
-    model = tmp_path / "model.onnx"
+    # Only a model that is compiled may be compiled in its place, whatever it is called.
+    model = tmp_path / "model.pumice"
     model.write_bytes(Path(DEMO).read_bytes())
-    with pytest.raises(ValueError, match="would replace the model"):
+    with pytest.raises(pumice.errors.InvalidArgument, match="would replace the model"):
         pumice.calibrate(model, [{INPUT: STAR}], str(model))
-    with pytest.raises(ValueError, match="would replace the model"):
+    with pytest.raises(pumice.errors.InvalidArgument, match="would replace the model"):
         pumice.compile_model(model, model)
     assert model.read_bytes() == Path(DEMO).read_bytes()

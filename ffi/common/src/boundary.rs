@@ -4,14 +4,17 @@ use std::{
     alloc::Layout,
     cell::Cell,
     ffi::{CStr, CString, OsStr, c_char, c_void},
-    os::unix::ffi::OsStrExt,
+    os::{
+        fd::{BorrowedFd, RawFd},
+        unix::ffi::OsStrExt,
+    },
     panic::{self, AssertUnwindSafe},
     path::Path,
     slice,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use pumice::{Bound, DType, Error, ErrorKind, Result, Runtime, Shape};
+use pumice::{Bound, DType, Error, ErrorKind, Plane, Result, Runtime, Shape};
 use pumice_core::{
     ensure, error,
     memory::{Address, Buffer},
@@ -183,4 +186,15 @@ pub fn item<'a, T>(items: &'a [T], index: usize, things: &str) -> Result<&'a T> 
 pub fn shape(sizes: &[i64]) -> Result<Shape> {
     ensure!(sizes.iter().all(|&size| size >= 0), BadInput, "shape {sizes:?} has a negative size");
     Shape::new(&per_axis(sizes.iter().map(|&size| usize::try_from(size).unwrap_or(usize::MAX)))?)
+}
+
+/// A plane of a frame, by the number of its descriptor.
+///
+/// # Safety
+///
+/// Unless that is negative, it must stay open for `'a`.
+pub unsafe fn plane<'a>(fd: RawFd, offset: u32, pitch: u32) -> Result<Plane<'a>> {
+    ensure!(fd >= 0, BadInput, "{fd} is no file descriptor");
+    // SAFETY: the caller's promise.
+    Ok(Plane { fd: unsafe { BorrowedFd::borrow_raw(fd) }, offset, pitch })
 }

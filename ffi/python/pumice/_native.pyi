@@ -167,10 +167,15 @@ class Binding:
 @final
 class Calibrator:
     def __new__(
-        cls, model: _Path | bytes, settings: _Settings, method: str, percentile: float
+        cls,
+        model: _Path | bytes,
+        output: _Path,
+        settings: _Settings,
+        method: str,
+        percentile: float,
     ) -> Self: ...
     def start_pass(self) -> bool: ...
     def observe(self, sample: dict[str, Value]) -> None: ...
     def save(
-        self, path: _Path, max_error: float | None, samples: list[dict[str, Value]]
+        self, max_error: float | None, samples: list[dict[str, Value]]
     ) -> dict[str, float]: ...

@@ -13,7 +13,11 @@ Settings = Mapping[str, object]
 
 def as_text(settings: Settings | None) -> dict[str, str]:
     """Write each setting as text."""
-    return {str(key): str(value) for key, value in (settings or {}).items()}
+    return {str(key): _text_of(value) for key, value in (settings or {}).items()}
+
+
+def _text_of(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -90,8 +94,7 @@ class SessionOptions:
 
     def set_option(self, key: str, value: object) -> None:
         """Set one of Pumice's options, such as `mem_limit` to `"512MiB"`, or a list of values."""
-        values = value if isinstance(value, list | tuple) else [value]
-        self._native.configure(f"pumice.{key}", ",".join(map(str, values)))
+        self._native.configure(f"pumice.{key}", _text_of(value))
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         """Add a configuration entry. One whose key starts with `pumice.` is an option."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Literal
 
 from . import _native
@@ -10,11 +9,6 @@ from ._convert import Array, from_array
 from ._environment import follow_log_level
 from ._options import Settings, as_text
 from ._session import Model
-
-
-def _spare(model: Model, output: str | PathLike[str]) -> None:
-    if not isinstance(model, bytes) and Path(model).resolve() == Path(output).resolve():
-        raise ValueError("the output would replace the model")
 
 
 def compile_model(
@@ -29,8 +23,6 @@ def compile_model(
     With `int8_weights`, those that int8 rounds are stored in bytes and not as floats.
     """
     follow_log_level()
-    if Path(output).suffix != ".pumice":
-        _spare(model, output)
     _native.compile(model, output, archs, list(as_text(options).items()), int8_weights)
 
 
@@ -49,8 +41,8 @@ def calibrate(
     error within that. The samples are read more than once, so those of an iterator are all kept.
     """
     follow_log_level()
-    _spare(model, output)
-    calibrator = _native.Calibrator(model, list(as_text(options).items()), method, percentile)
+    settings = list(as_text(options).items())
+    calibrator = _native.Calibrator(model, output, settings, method, percentile)
     if isinstance(samples, Iterator):
         samples = list(samples)
 
@@ -60,4 +52,4 @@ def calibrate(
     while calibrator.start_pass():
         for sample in values():
             calibrator.observe(sample)
-    return calibrator.save(output, max_error, [] if max_error is None else list(values()))
+    return calibrator.save(max_error, [] if max_error is None else list(values()))

@@ -1,14 +1,16 @@
 //! A camera's buffer as a run's input.
 
 use std::{
-    os::fd::{BorrowedFd, RawFd},
+    os::fd::RawFd,
     ptr,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use pumice::{DType, DmaBuf, ImportedFrame, Plane, Shape};
-use pumice_common::ort::{HOST, MemoryInfo, Tensor};
-use pumice_core::ensure;
+use pumice::{DType, DmaBuf, ImportedFrame, Shape};
+use pumice_common::{
+    boundary,
+    ort::{HOST, MemoryInfo, Tensor},
+};
 use pyo3::prelude::*;
 
 use crate::{detached::detached, errors::Result, session::Session, value::Value};
@@ -27,11 +29,8 @@ impl Frame {
         planes: Vec<(RawFd, u32, u32)>,
     ) -> Result<Self> {
         let ((fourcc, modifier), (width, height)) = (format, size);
-        let plane = |&(fd, offset, pitch): &(RawFd, _, _)| {
-            ensure!(fd >= 0, BadInput, "{fd} is no file descriptor");
-            // SAFETY: a program that gives a descriptor keeps it open for the call.
-            Ok(Plane { fd: unsafe { BorrowedFd::borrow_raw(fd) }, offset, pitch })
-        };
+        // SAFETY: a program that gives a descriptor keeps it open for the call.
+        let plane = |&(fd, offset, pitch)| unsafe { boundary::plane(fd, offset, pitch) };
         detached(py, |_| {
             let planes = &planes.iter().map(plane).collect::<pumice::Result<Vec<_>>>()?;
             let dma_buf = DmaBuf { fourcc, modifier, width, height, planes };

@@ -5,6 +5,7 @@ use std::{collections::HashMap, path::PathBuf};
 use pumice::{
     Arch, ErrorLimit, LoadSource, Options,
     calibration::{Format, Method},
+    files,
 };
 use pumice_common::ort::{Settings, Source};
 use pumice_core::{Interrupt, bail, ensure};
@@ -38,6 +39,9 @@ pub fn compile(
 ) -> Result<()> {
     let source = model.source();
     detached(py, |poll| {
+        if let Source::File(model) = source {
+            files::check_compiled_destination(&output, model)?;
+        }
         let archs = archs.iter().map(|arch| arch.parse()).collect::<pumice::Result<Vec<Arch>>>()?;
         let (model, options) = load(source, &settings, poll)?;
         let compile = if int8_weights {
@@ -54,6 +58,7 @@ pub struct Calibrator {
     calibrator: pumice::Calibrator,
     model: pumice::Model,
     options: Options,
+    output: PathBuf,
 }
 
 type Sample = HashMap<String, Py<Value>>;
@@ -64,12 +69,16 @@ impl Calibrator {
     fn new(
         py: Python,
         model: Model,
+        output: PathBuf,
         settings: Settings,
         method: &str,
         percentile: f64,
     ) -> Result<Self> {
         let source = model.source();
         detached(py, |poll| {
+            if let Source::File(model) = source {
+                files::check_destination(&output, model)?;
+            }
             ensure!(
                 percentile > 0.0 && percentile <= 100.0,
                 BadOption,
@@ -83,7 +92,7 @@ impl Calibrator {
             };
             let (model, options) = load(source, &settings, poll)?;
             let calibrator = pumice::Calibrator::new(&model, &options, method)?;
-            Ok(Self { calibrator, model, options })
+            Ok(Self { calibrator, model, options, output })
         })
     }
 
@@ -98,7 +107,6 @@ impl Calibrator {
     fn save(
         &self,
         py: Python,
-        path: PathBuf,
         max_error: Option<f64>,
         samples: Vec<Sample>,
     ) -> Result<HashMap<String, f32>> {
@@ -112,7 +120,7 @@ impl Calibrator {
                 let search = ErrorLimit::new(&self.model, &self.options, &samples, poll)?;
                 search.apply(&mut table, limit, &mut |_, _, _| ())?;
             }
-            table.save(&path, Format::of_path(&path))?;
+            table.save(&self.output, Format::of_path(&self.output))?;
             Ok(table.0.ranges.into_iter().collect())
         })
     }

@@ -1,10 +1,10 @@
 //! A camera's buffers as inputs, and the way back from the model's image to the frame.
 
-use std::{ffi::c_int, mem::MaybeUninit, os::fd::BorrowedFd, ptr, sync::Arc};
+use std::{ffi::c_int, mem::MaybeUninit, ptr, sync::Arc};
 
-use pumice::{DType, DmaBuf, ImportedFrame, Plane, Shape};
-use pumice_common::boundary::{Memory, array, array_mut, dispose, required};
-use pumice_core::{ensure, error};
+use pumice::{DType, DmaBuf, ImportedFrame, Shape};
+use pumice_common::boundary::{self, Memory, array, array_mut, dispose, required};
+use pumice_core::error;
 
 use super::{
     model::{Strings, pumice_model, session_of},
@@ -61,11 +61,9 @@ pub unsafe extern "C" fn pumice_frame_import(
         let pumice_dma_buf { fourcc, width, height, plane_count, ref planes, modifier } =
             *required(dma_buf, "`dma_buf`")?;
         let too_many = || error!(BadInput, "no frame has {plane_count} planes");
-        let plane = |&pumice_plane { fd, offset, pitch }| {
-            ensure!(fd >= 0, BadInput, "{fd} is no file descriptor");
-            // SAFETY: the caller passes descriptors that stay open for the call.
-            Ok(Plane { fd: unsafe { BorrowedFd::borrow_raw(fd) }, offset, pitch })
-        };
+        // SAFETY: the caller passes descriptors that stay open for the call.
+        let plane =
+            |&pumice_plane { fd, offset, pitch }| unsafe { boundary::plane(fd, offset, pitch) };
         let planes = planes.get(..plane_count as usize).ok_or_else(too_many)?.iter().map(plane);
         let planes = &planes.collect::<pumice::Result<Vec<_>>>()?;
         let frame = session.import_frame(&DmaBuf { fourcc, modifier, width, height, planes })?;

@@ -5,6 +5,7 @@
 
 pub mod cases;
 mod convert;
+mod destination;
 mod frame;
 mod image;
 mod labels;
@@ -20,6 +21,7 @@ use pumice_core::{Limits, Result, composite::Value, error, onnx};
 use crate::system;
 pub use crate::system::{quote_non_finite, read_text, write_atomically};
 pub use convert::adapt;
+pub use destination::{check_compiled_destination, check_destination};
 pub use image::{ImageFit, ImageLayout, ImageOptions};
 pub use labels::{parse_labels, read_labels};
 pub use npy::{decode_npy, encode_npy};

@@ -6,7 +6,7 @@ use hashbrown::HashSet;
 
 use super::{
     actions::{Action, Export, Place},
-    offsets::Temp,
+    offsets::{self, Temp},
 };
 use crate::{
     graph::Value,
@@ -31,18 +31,7 @@ pub fn measure(actions: &[Action], temps: &mut [Temp]) {
 
 /// The bytes of the values that live during each of so many `actions`.
 pub fn live_bytes(temps: &[Temp], actions: usize) -> Vec<usize> {
-    let (mut born, mut dead) = (vec![0usize; actions + 1], vec![0usize; actions + 1]);
-    for temp in temps.iter().filter(|temp| !temp.is_workspace && temp.bytes > 0) {
-        born[temp.first] = born[temp.first].saturating_add(temp.bytes);
-        dead[temp.last] = dead[temp.last].saturating_add(temp.bytes);
-    }
-    let mut left = 0usize;
-    let during = |(born, dead): (usize, usize)| {
-        let live = left.saturating_add(born);
-        left = live.saturating_sub(dead);
-        live
-    };
-    born.into_iter().zip(dead).map(during).collect()
+    offsets::bytes_during(temps, actions, |temp| if temp.is_workspace { 0 } else { temp.bytes })
 }
 
 /// Finds the exports that one launch makes by updating an input of the model, which nothing reads later.

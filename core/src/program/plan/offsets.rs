@@ -2,6 +2,7 @@
 
 use alloc::{
     collections::{BTreeMap, BTreeSet},
+    vec,
     vec::Vec,
 };
 use core::ops::RangeInclusive;
@@ -77,27 +78,30 @@ fn end_of(temps: &[Temp], start: usize) -> usize {
     temps.iter().map(Temp::end).fold(start, usize::max)
 }
 
-/// The most bytes that live at one time, which no placing can undercut.
-fn most_live(temps: &[Temp]) -> usize {
-    let times = temps.iter().map(|temp| temp.last + 2).max().unwrap_or(0);
-    let mut changes = alloc::vec![0usize; times];
-    for temp in temps {
-        changes[temp.first] = changes[temp.first].wrapping_add(rounded(temp.bytes));
-        changes[temp.last + 1] = changes[temp.last + 1].wrapping_sub(rounded(temp.bytes));
+/// The bytes that live during each of so many `actions`, where `size` gives those of a temporary.
+pub fn bytes_during(temps: &[Temp], actions: usize, size: fn(&Temp) -> usize) -> Vec<usize> {
+    let (mut born, mut dead) = (vec![0usize; actions + 1], vec![0usize; actions + 1]);
+    for temp in temps.iter().filter(|temp| temp.bytes > 0) {
+        born[temp.first] = born[temp.first].saturating_add(size(temp));
+        dead[temp.last] = dead[temp.last].saturating_add(size(temp));
     }
-    let (mut live, mut most) = (0usize, 0);
-    for change in changes {
-        live = live.wrapping_add(change);
-        most = live.max(most);
-    }
-    most
+    let mut left = 0usize;
+    let during = |(born, dead): (usize, usize)| {
+        let live = left.saturating_add(born);
+        left = live.saturating_sub(dead);
+        live
+    };
+    born.into_iter().zip(dead).map(during).collect()
 }
 
 /// A larger temporary can leave a gap that is too small for what comes after it. So the one that was
 /// pushed highest goes first in the next try.
 fn largest_first(temps: &mut [Temp], order: &mut [usize], start: usize) {
     fill_lowest_gaps(temps, order, start);
-    let (least, mut trial) = (most_live(temps), Vec::new());
+    let actions = temps.iter().map(|temp| temp.last).fold(0, usize::max);
+    // No placing can undercut the most that lives at one time.
+    let live = bytes_during(temps, actions, |temp| rounded(temp.bytes));
+    let (least, mut trial) = (live.into_iter().fold(0, usize::max), Vec::new());
     for _ in 1..MAX_TRIES {
         let end = end_of(temps, start);
         if (end - start).saturating_sub(least) <= least / TOLERATED_WASTE {
@@ -121,7 +125,7 @@ fn fill_lowest_gaps(temps: &mut [Temp], order: &[usize], start: usize) {
     // Most temporaries are brief, and live beside only those that begin near them in time.
     let is_brief = |temp: &Temp| temp.last - temp.first < BRIEF_LIFE;
     let periods = temps.iter().map(|temp| temp.last / BRIEF_LIFE + 1).max().unwrap_or(0);
-    let (mut brief, mut lasting) = (alloc::vec![Vec::new(); periods], Vec::<usize>::new());
+    let (mut brief, mut lasting) = (vec![Vec::new(); periods], Vec::<usize>::new());
     let mut neighbours = Vec::new();
     for &index in order {
         let temp = &temps[index];

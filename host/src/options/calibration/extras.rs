@@ -7,13 +7,18 @@ use pumice_core::{Result, ensure, model::Calibration};
 use super::format::Entries;
 
 const PREFIX: &str = "pumice.";
-/// Each is followed by a slash and the name of a tensor; or for the last two, of a product and of its weights.
-const KINDS: [&str; 5] = ["ends", "divisors", "means", "float", "corrections"];
+
+/// Each is followed by a slash and the name of what it is of: a tensor, a product or its weights.
+const KINDS: [&str; 5] = [ENDS, DIVISORS, MEANS, FLOAT, CORRECTIONS];
+const ENDS: &str = "ends";
+const DIVISORS: &str = "divisors";
+const MEANS: &str = "means";
+const FLOAT: &str = "float";
+const CORRECTIONS: &str = "corrections";
 
 /// The kind of the extra that has this `name`, and what it is of.
-fn split(name: &str) -> Option<(usize, &str)> {
-    let (kind, subject) = name.strip_prefix(PREFIX)?.split_once('/')?;
-    Some((KINDS.iter().position(|&known| known == kind)?, subject))
+fn split(name: &str) -> Option<(&str, &str)> {
+    name.strip_prefix(PREFIX)?.split_once('/').filter(|(kind, _)| KINDS.contains(kind))
 }
 
 pub fn is_extra(name: &str) -> bool {
@@ -21,17 +26,18 @@ pub fn is_extra(name: &str) -> bool {
 }
 
 pub fn to_entries(table: &Calibration) -> Entries {
-    let name = |kind: usize, subject: &str| format!("{PREFIX}{}/{subject}", KINDS[kind]);
+    let name = |kind: &str, subject: &str| format!("{PREFIX}{kind}/{subject}");
     let ranges = table.ranges.iter().map(|(tensor, &range)| (tensor.clone(), vec![range]));
-    let floats = table.floats.iter().map(|product| (name(3, product), vec![1.0]));
+    let floats = table.floats.iter().map(|product| (name(FLOAT, product), vec![1.0]));
     let details = table.details.iter().flat_map(|(tensor, details)| {
-        let lists = [&details.ends, &details.divisors, &details.means].into_iter().enumerate();
+        let lists = [(ENDS, &details.ends), (DIVISORS, &details.divisors), (MEANS, &details.means)];
         lists
+            .into_iter()
             .filter(|(_, list)| !list.is_empty())
             .map(|(kind, list)| (name(kind, tensor), list.clone()))
     });
     let corrections =
-        table.corrections.iter().map(|(weights, all)| (name(4, weights), all.clone()));
+        table.corrections.iter().map(|(weights, all)| (name(CORRECTIONS, weights), all.clone()));
     ranges.chain(floats).chain(details).chain(corrections).collect()
 }
 
@@ -45,12 +51,15 @@ pub fn from_entries(entries: Entries) -> Result<Calibration> {
                 let agrees = known.to_bits() == range.to_bits();
                 ensure!(agrees, BadOption, "tensor {name:?} has two ranges, {known} and {range}");
             }
-            Some((3, product)) => _ = table.floats.insert(product.into()),
-            Some((4, weights)) => _ = table.corrections.insert(weights.into(), numbers),
+            Some((FLOAT, product)) => _ = table.floats.insert(product.into()),
+            Some((CORRECTIONS, weights)) => _ = table.corrections.insert(weights.into(), numbers),
             Some((kind, tensor)) => {
                 let details = table.details.entry(tensor.into()).or_default();
-                let lists = [&mut details.ends, &mut details.divisors, &mut details.means];
-                *lists[kind] = numbers;
+                match kind {
+                    ENDS => details.ends = numbers,
+                    DIVISORS => details.divisors = numbers,
+                    _ => details.means = numbers,
+                }
             }
         }
     }

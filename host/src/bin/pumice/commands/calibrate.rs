@@ -6,6 +6,7 @@ use std::{
 };
 
 use clap::{Args, ValueEnum};
+use log::LevelFilter;
 use pumice::{
     Calibrator, ErrorLimit, Model, Result,
     calibration::{Calibration, Format, Method},
@@ -15,7 +16,6 @@ use serde_json::json;
 
 use crate::{
     flags::{
-        destination,
         inputs::{ImageFlags, InputFlags},
         setup::{self, Setup},
     },
@@ -92,6 +92,8 @@ pub fn main(flags: &Flags) -> Result<()> {
             let read =
                 || InputFlags::of_file(path, &flags.image).gather(&signature.inputs, &limits);
             let inputs = kept.get(at).cloned().map_or_else(read, Ok)?;
+            // The first sample's notes tell how all are read.
+            log::set_max_level(log::max_level().min(LevelFilter::Warn));
             let names = signature.inputs.iter().map(|spec| &spec.name);
             calibrator.observe(names.zip(&inputs)).map_err(|error| error.at(path.display()))?;
             kept.extend((search.is_some() && at == kept.len()).then_some(inputs));
@@ -135,7 +137,7 @@ pub fn main(flags: &Flags) -> Result<()> {
 
 impl Flags {
     pub fn check_destination(&self) -> Result<()> {
-        destination::check(&self.output, &self.model)
+        pumice::files::check_destination(&self.output, &self.model)
     }
 
     fn format(&self) -> Format {

@@ -12,7 +12,7 @@ use pumice_core::error;
 use serde_json::json;
 
 use crate::{
-    flags::{destination, setup::Setup},
+    flags::setup::Setup,
     output::{self, OutputFormat, milliseconds_since},
     toolchain,
 };
@@ -41,11 +41,8 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// A compiled model may be compiled afresh in its place.
     pub fn check_destination(&self) -> Result<()> {
-        let is_afresh = destination::is_same(&self.output, &self.model)
-            && Model::open(&self.model).is_ok_and(|model| model.is_compiled());
-        if is_afresh { Ok(()) } else { destination::check(&self.output, &self.model) }
+        pumice::files::check_compiled_destination(&self.output, &self.model)
     }
 }
 

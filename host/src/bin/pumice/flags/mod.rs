@@ -2,7 +2,6 @@
 //!
 //! Depends on `output`, `protocol` and `toolchain`.
 
-pub mod destination;
 pub mod inputs;
 pub mod setup;
 

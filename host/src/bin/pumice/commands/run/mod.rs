@@ -13,7 +13,7 @@ use pumice::{Context, Input, Limits, Result, Session, TensorRef, files};
 use serde_json::{Value, json};
 
 use crate::{
-    flags::{Workload, destination, setup},
+    flags::{Workload, setup},
     output::{self, OutputFormat, milliseconds_since},
     protocol::parts::Parts,
 };
@@ -54,7 +54,7 @@ pub struct Flags {
 impl Flags {
     pub fn check_destinations(&self) -> Result<()> {
         let mut paths = self.outputs.iter().chain(&self.trace);
-        paths.try_for_each(|path| destination::check(path, &self.workload.model))
+        paths.try_for_each(|path| pumice::files::check_destination(path, &self.workload.model))
     }
 }
 
