@@ -256,7 +256,8 @@ fn photos_calibrate_as_the_arrays_that_run_makes_of_them() {
     }
     desk.write("photos/notes.txt", "taken at noon");
     desk.write("photos/._star.PNG", "what a Mac leaves");
-    desk.succeeds(&format!("calibrate demo/model.onnx --data photos -o a {flags}"));
+    let told = desk.succeeds(&format!("calibrate demo/model.onnx --data photos -o a {flags}")).err;
+    assert_eq!(told.matches("BGR").count(), 1, "{told}");
     desk.succeeds("calibrate demo/model.onnx --data arrays -o b");
     assert_eq!(desk.read("a"), desk.read("b"));
 }
