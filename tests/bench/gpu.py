@@ -1,8 +1,7 @@
 """Time Pumice beside PyTorch's CUDA-graph replay, with seeded weights and inputs on the device.
 
 At batch 1 PyTorch runs through `torch.compile`. In int8, with f16 between the products, the peer is
-Pumice's own f16, and for Vulkan it is Pumice on CUDA. Each case is prepared in a process of its
-own, and then they are timed in turn.
+Pumice's own f16. Each case is prepared in a process of its own, and then they are timed in turn.
 """
 
 import argparse
@@ -74,17 +73,12 @@ def prepare(case: Case, arguments: argparse.Namespace) -> tuple[Pumice, Callable
     write_tensors(data_set, "input", network.data_sets[0])
     write_tensors(data_set, "output", dict(zip(network.outputs, outputs, strict=True)))
 
-    def with_options(options: list[str], device: str = arguments.device) -> Pumice:
+    def with_options(options: list[str]) -> Pumice:
         if arguments.device == "cuda":
             options = [*options, f"kernel_cache_dir={folder / 'kernels'}"]
-        flags = ["--device", device, *console.option_flags(options + arguments.option)]
+        flags = ["--device", arguments.device, *console.option_flags(options + arguments.option)]
         return Pumice(arguments.pumice, data_set, flags)
 
-    if arguments.vulkan:
-        native = with_options(options)
-        # It compiles now, and not while others wait for their turn.
-        native.measure(1)
-        return with_options(options, "vulkan"), lambda: timer(native)
     if case.precision == "int8":
         return with_options(options), lambda: timer(with_options(HALF))
     half, compiled = case.precision == "f16", case.batch == 1 and not arguments.eager
@@ -133,7 +127,6 @@ def main() -> int:
     add("--batch", nargs="+", type=console.positive, default=[1])
     add("--precision", nargs="+", choices=PRECISIONS, default=["f16"])
     add("--eager", action="store_true", help="never use torch.compile")
-    add("--vulkan", action="store_true", help="time Pumice on Vulkan beside Pumice on CUDA")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu is a dry run")
     add("--jobs", type=console.positive, default=os.cpu_count(), help="cases prepared at once")
     add("--out", type=Path, help="keep the exported models in this folder")

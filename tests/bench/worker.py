@@ -32,6 +32,18 @@ def load_onnxruntime(library: ModuleType, model: Path, inputs: Tensors, threads:
     return lambda: session.run(None, inputs)
 
 
+def load_webgpu(library: ModuleType, model: Path, inputs: Tensors, threads: int) -> Run:
+    """Load on the plug-in `onnxruntime-ep-webgpu`, with its defaults."""
+    plugin = importlib.import_module("onnxruntime_ep_webgpu")
+    library.register_execution_provider_library("webgpu", plugin.get_library_path())
+    devices = [it for it in library.get_ep_devices() if it.ep_name == plugin.get_ep_name()]
+    options = library.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.add_provider_for_devices(devices[:1], {})
+    session = library.InferenceSession(model, options)
+    return lambda: session.run(None, inputs)
+
+
 def load_openvino(
     library: ModuleType, model: Path, inputs: Tensors, threads: int, precision: str = "f32"
 ) -> Run:
@@ -53,6 +65,7 @@ def load_openvino(
 # Each name starts with that of the peer's module.
 PEERS: dict[str, Callable[[ModuleType, Path, Tensors, int], Run]] = {
     "onnxruntime": load_onnxruntime,
+    "onnxruntime-webgpu": load_webgpu,
     "openvino": load_openvino,
     "openvino-bf16": partial(load_openvino, precision="bf16"),
 }

@@ -6,9 +6,11 @@
 mod arguments;
 mod dispatch;
 mod recipe;
+mod rough;
 mod walk;
 
 pub use arguments::Arguments;
 pub use dispatch::{Dispatch, Function, MAX_ARGUMENT_WORDS, Series, Variant};
 pub use recipe::{BLOCK, Definition, Recipe, Scales, Template};
+pub use rough::Rough;
 pub use walk::{Axis, Walk};

@@ -59,44 +59,34 @@ impl Commands {
         self.ended == 0 && self.stage.is_none()
     }
 
-    /// Records a launch whose arguments are at an `offset` in the buffer of a descriptor `set`. A long
-    /// one is cut into parts, and may span several command buffers.
+    /// The columns of blocks that one command may launch, so that a long launch can span several
+    /// command buffers.
+    pub fn longest_part(&self, dispatch: &Dispatch) -> u32 {
+        let longest = self.driver.adapter.properties.limits.max_compute_work_group_count[0];
+        (self.most_work / column_work(dispatch)).clamp(1, longest as usize) as u32
+    }
+
+    /// Records so many `columns` of a launch, whose arguments are at an `offset` in the buffer of a
+    /// descriptor `set`.
     ///
     /// # Safety
     ///
-    /// `pipeline` must be that of `dispatch`.
+    /// `pipeline` must be that of `dispatch`, and the columns must be within its grid.
     pub unsafe fn dispatch(
         &mut self,
-        (pipeline, dispatch): (vk::Pipeline, &Dispatch),
+        (pipeline, dispatch, columns): (vk::Pipeline, &Dispatch, u32),
         (set, offset): (vk::DescriptorSet, u32),
         buffers: &Buffers,
     ) -> Result<()> {
-        let (driver, [columns, rows]) = (self.driver, dispatch.grid);
-        let column_work = dispatch.block_work.saturating_mul(rows as usize).max(1);
-        let longest = driver.adapter.properties.limits.max_compute_work_group_count[0];
-        let part = (self.most_work / column_work).clamp(1, longest as usize);
-        let (point, layout) = (vk::PipelineBindPoint::COMPUTE, driver.pipeline_layout);
-        for first in (0..columns).step_by(part) {
-            let count = (columns - first).min(part as u32);
-            let work = column_work.saturating_mul(count as usize);
-            let written = [buffers.outputs, &[buffers.workspace]];
-            self.record(Stage::COMPUTE_SHADER, work, buffers.operands, &written, &|raw, into| {
-                // SAFETY: the caller's promise, and the command buffer is open.
-                unsafe {
-                    raw.cmd_bind_pipeline(into, point, pipeline);
-                    raw.cmd_bind_descriptor_sets(into, point, layout, 0, &[set], &[offset]);
-                    raw.cmd_push_constants(
-                        into,
-                        layout,
-                        vk::ShaderStageFlags::COMPUTE,
-                        0,
-                        &first.to_ne_bytes(),
-                    );
-                    raw.cmd_dispatch(into, count, rows, 1);
-                }
-            })?;
-        }
-        Ok(())
+        let (point, layout) = (vk::PipelineBindPoint::COMPUTE, self.driver.pipeline_layout);
+        let work = column_work(dispatch).saturating_mul(columns as usize);
+        let written = [buffers.outputs, &[buffers.workspace]];
+        // SAFETY: the caller's promise, and the command buffer is open.
+        self.record(Stage::COMPUTE_SHADER, work, buffers.operands, &written, &|raw, into| unsafe {
+            raw.cmd_bind_pipeline(into, point, pipeline);
+            raw.cmd_bind_descriptor_sets(into, point, layout, 0, &[set], &[offset]);
+            raw.cmd_dispatch(into, columns, dispatch.grid[1], 1);
+        })
     }
 
     /// Records a copy between two `buffers`, which lie at these `places`.
@@ -219,6 +209,10 @@ impl Drop for Commands {
         // SAFETY: the pool is this one's alone, and whoever submitted its commands has waited or abandoned them.
         self.driver.destroy(move |raw| unsafe { raw.destroy_command_pool(pool, None) });
     }
+}
+
+fn column_work(dispatch: &Dispatch) -> usize {
+    dispatch.block_work.saturating_mul(dispatch.grid[1] as usize).max(1)
 }
 
 /// Has the stages that come `after` wait for those `before`, and see what they wrote.

@@ -36,7 +36,7 @@ pub struct Driver {
     pub raw: ash::Device,
     pub memory_types: Vec<vk::MemoryPropertyFlags>,
     pub queue_family: u32,
-    /// Of every shader: its arguments at a dynamic offset, and its first block as a push constant.
+    /// Of every shader: its arguments, at a dynamic offset.
     pub set_layout: vk::DescriptorSetLayout,
     pub pipeline_layout: vk::PipelineLayout,
     /// All that has been allocated, by the address at which shaders find it.
@@ -92,7 +92,6 @@ impl Driver {
         let binding =
             vk::DescriptorSetLayoutBinding::default().stage_flags(stage).descriptor_count(1);
         let bindings = [binding.descriptor_type(vk::DescriptorType::UNIFORM_BUFFER_DYNAMIC)];
-        let constants = [vk::PushConstantRange::default().stage_flags(stage).size(4)];
         // SAFETY: the caller's promise, and each description is whole.
         unsafe {
             // A queue that does no graphics runs beside the desktop's, and has a longer watchdog.
@@ -130,8 +129,7 @@ impl Driver {
                     .collect(),
                 queue_family,
                 set_layout: set_layouts[0],
-                pipeline_layout: raw
-                    .create_pipeline_layout(&layout.push_constant_ranges(&constants), None)?,
+                pipeline_layout: raw.create_pipeline_layout(&layout, None)?,
                 regions: Mutex::default(),
                 instance,
                 timeline: raw.create_semaphore(

@@ -27,11 +27,14 @@ use crate::device::gpu::{
 const ARGUMENT_BYTES: usize = 1 << 20;
 const PASSING_BYTES: usize = ARGUMENT_BYTES / 4;
 /// What a shader is shown from its offset on.
-const WINDOW_BYTES: usize = 4 * MAX_ARGUMENT_WORDS;
+const WINDOW_BYTES: usize = size_of::<Part>() + 4 * MAX_ARGUMENT_WORDS;
 /// The command buffers that may be submitted with no wait.
 const MOST_SUBMISSIONS: usize = 256;
 /// What one queue holds of the budget.
 pub const QUEUE_BYTES: usize = STAGING_BYTES + ARGUMENT_BYTES;
+
+/// That of `prelude.glsl`, which comes before a kernel's own arguments.
+type Part = [u32; 2];
 
 pub struct VulkanQueue {
     link: Link,
@@ -98,17 +101,19 @@ impl Arguments {
 
     fn size_of(&self, words: &[u32]) -> usize {
         let alignment = self.driver.adapter.properties.limits.min_uniform_buffer_offset_alignment;
-        size_of_val(words).next_multiple_of(alignment.max(16) as usize)
+        (size_of::<Part>() + size_of_val(words)).next_multiple_of(alignment.max(16) as usize)
     }
 
-    /// Writes `words` at the start of `room` and takes that off it, if they fit. Gives their offset.
-    fn place(&self, words: &[u32], room: &mut Range<usize>) -> Option<u32> {
+    /// Writes arguments at the start of `room` and takes that off it, if they fit. Gives their offset.
+    fn place(&self, part: Part, words: &[u32], room: &mut Range<usize>) -> Option<u32> {
         let (offset, bytes) = (room.start, self.size_of(words));
         room.start += Some(bytes).filter(|&bytes| bytes <= room.len())?;
         // SAFETY: the memory is this one's, and no work under way reads what is still room.
         let all = unsafe { Buffer::from_raw(self.memory.on_host(), ARGUMENT_BYTES, true) };
-        all.part(offset, size_of_val(words))
-            .copy_from(Buffer::from_slice(bytemuck::cast_slice(words)));
+        for (at, words) in [(offset, &part[..]), (offset + size_of::<Part>(), words)] {
+            all.part(at, size_of_val(words))
+                .copy_from(Buffer::from_slice(bytemuck::cast_slice(words)));
+        }
         Some(offset as u32)
     }
 }
@@ -207,15 +212,15 @@ impl VulkanQueue {
     }
 
     /// Where a launch's arguments now are. `None` if a recording has no room for them.
-    fn place(&mut self, words: &[u32], interrupt: &Interrupt) -> Result<Option<u32>> {
+    fn place(&mut self, part: Part, words: &[u32], interrupt: &Interrupt) -> Result<Option<u32>> {
         self.segment_bytes += self.arguments.size_of(words);
         if self.recorder.is_some() {
-            return Ok(self.arguments.place(words, &mut self.lasting));
+            return Ok(self.arguments.place(part, words, &mut self.lasting));
         }
         if self.link.passing.len() < WINDOW_BYTES || self.link.commands.ended >= MOST_SUBMISSIONS {
             self.drain(interrupt)?;
         }
-        Ok(self.arguments.place(words, &mut self.link.passing))
+        Ok(self.arguments.place(part, words, &mut self.link.passing))
     }
 
     /// Enqueues a segment, and submits it.
@@ -337,13 +342,19 @@ impl Function for Pipeline {
         let queue: &mut dyn Any = queue;
         let queue = queue.downcast_mut::<VulkanQueue>();
         let queue = queue.ok_or_else(|| error!(DeviceUnavailable, "the queue is not Vulkan's"))?;
+        let ([columns, rows], longest) =
+            (dispatch.grid, queue.link.commands.longest_part(dispatch));
         dispatch.for_each_launch(buffers, queue.staging.fault_address(), |words| {
-            let Some(offset) = queue.place(words, buffers.interrupt)? else { return Ok(()) };
-            let commands = queue.recorder.as_mut().unwrap_or(&mut queue.link.commands);
-            // SAFETY: the caller's promise.
-            unsafe {
-                commands.dispatch((self.raw, dispatch), (queue.arguments.set, offset), buffers)
+            for first in (0..columns).step_by(longest as usize) {
+                let Some(offset) = queue.place([first, rows], words, buffers.interrupt)? else {
+                    continue;
+                };
+                let commands = queue.recorder.as_mut().unwrap_or(&mut queue.link.commands);
+                let part = (self.raw, dispatch, longest.min(columns - first));
+                // SAFETY: the caller's promise.
+                unsafe { commands.dispatch(part, (queue.arguments.set, offset), buffers) }?;
             }
+            Ok(())
         })
     }
 }

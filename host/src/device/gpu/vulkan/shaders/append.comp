@@ -10,6 +10,7 @@ const int CACHE = 0, NEW = 1, HELD = 2, DROPPED = 3, TARGET = 4;
 WALK_TYPE(Walk5, 5);
 
 ARGUMENTS {
+    Part part;
     Address cache, added, held, dropped, target;
     Strides cache_strides, added_strides;
     int cache_rows, added_rows, rows, width;

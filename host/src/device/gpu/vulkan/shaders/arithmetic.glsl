@@ -43,13 +43,15 @@ double take_quarter_turns(const double x, inout int quarters) {
 #include "elementary.glsl"
 #undef Real
 
-// The polynomial is a minimax fit to the logarithm of erfc, weighted for the relative error of erf.
+// Near zero it is Taylor's series. Further out, the polynomial is a minimax fit to the logarithm of erfc,
+// weighted for the relative error of erf.
 float Erf(const float x) {
-    const float size = Min(abs(x), 4), FACTORS[] = {
-        -4.07021999e-5, 3.80957512e-4, -1.25162095e-3, -2.05896015e-4, 0.0193218488, -0.102814459, -0.636616489, -1.12837921};
-    float power = 0;
-    UNROLLED for (int i = 0; i < FACTORS.length(); i++) power = (power + FACTORS[i]) * size;
-    return with_sign_of(x, power > -0.35 ? -small_expm1(power) : 1 - exp(power));
+    const float size = min(abs(x), 4), square = x * x;
+    float power = fma(fma(fma(-4.07021999e-5, size, 3.80957512e-4), size, -1.25162095e-3), size, -2.05896015e-4);
+    power = fma(fma(fma(fma(power, size, 0.0193218488), size, -0.102814459), size, -0.636616489), size, -1.12837921);
+    const float far = 1 - exp(power * size);
+    const float near = fma(fma(fma(5.22397762e-3, square, -0.0268661706), square, 0.112837917), square, -0.376126389);
+    return abs(x) > 0.27 ? (x < 0 ? -far : far) : x * fma(near, square, 1.12837917);
 }
 
 double Erf(const double x) {
@@ -78,13 +80,13 @@ float Pow(const float a, const float b) {
 }
 
 // Vulkan's quotient may be 2.5 ulp off, so that 6 / 3 need not be whole. Dekker's exact product mends it.
-float Div(float a, float b) {
-    if (abs(b) > 1e30) a *= power_of_two(-32), b *= power_of_two(-32);
-    const vec2 both = vec2(a / b, b), high = uintBitsToFloat(floatBitsToUint(both) & ~0xfffu);
-    precise const vec2 low = both - high;
-    precise const float rest = a - high.x * high.y - high.x * low.y - low.x * high.y - low.x * low.y;
-    const float mended = both.x + rest / b;
-    return rest == 0 || isnan(mended) || abs(a) < 1e-30 ? both.x : mended;
+float Div(const float a, const float b) {
+    const float scale = power_of_two(abs(b) > 1e30 ? -32 : abs(b) < 1e-30 ? 32 : 0);
+    precise const float top = a * scale, bottom = b * scale, inverse = 1 / bottom;
+    precise const vec2 both = vec2(top * inverse, bottom), high = uintBitsToFloat(floatBitsToUint(both) & ~0xfffu), low = both - high;
+    precise const float rest = top - high.x * high.y - high.x * low.y - low.x * high.y - low.x * low.y;
+    const float mended = fma(rest, inverse, both.x);
+    return rest == 0 || isnan(mended) || abs(top) < 1e-30 ? both.x : mended;
 }
 
 double Div(const double a, const double b) { return a / b; }

@@ -16,6 +16,7 @@ const int QUERIES = 0, KEYS = 1, VALUES = 2, MASK = 3, STARTS = 4, ENDS = 5, SIN
 WALK_TYPE(HeadWalk, MATRICES);
 
 ARGUMENTS {
+    Part part;
     // Zero for a matrix that is missing.
     Address starts[MATRICES];
     Strides strides[MATRICES];
@@ -72,12 +73,17 @@ ivec2 seen_by_any(const int first_query, const int queries) {
 struct Softmax { Real peak, total; bool attends; };
 #define NO_KEYS Softmax(-INFINITY, 0, false)
 
+// What is added to a score. Keys past the end repeat the last, so that no load is behind a branch of its own.
+Real mask_of(const int query, const int key) {
+    return a.starts[MASK] != 0 ? to_real(Mask, for_query(Mask, MASK, query, min(key, a.key_count - 1))) : 0;
+}
+
 // The whole score of a `product`, for a query that has `seen` such keys.
-Real score(inout Softmax softmax, const int query, const ivec2 seen, const int key, const Real product) {
-    if (key < seen.x || key >= seen.y) return -INFINITY;
-    const Real mask = a.starts[MASK] != 0 ? to_real(Mask, for_query(Mask, MASK, query, key)) : 0;
-    softmax.attends = softmax.attends || !(HIDING && mask <= a.hiding_mask);
-    return (CAPPED ? a.softcap * Tanh(product * (a.scale / a.softcap)) : product * a.scale) + mask;
+Real score(inout Softmax softmax, const ivec2 seen, const int key, const Real product, const Real mask) {
+    const bool is_seen = (!BOUNDED || key >= seen.x) && key < seen.y;
+    softmax.attends = softmax.attends || is_seen && !(HIDING && mask <= a.hiding_mask);
+    const Real whole = (CAPPED ? a.softcap * Tanh(product * (a.scale / a.softcap)) : product * a.scale) + mask;
+    return is_seen ? whole : -INFINITY;
 }
 
 // The hardware's own is exact enough below zero, where results only get smaller.

@@ -28,7 +28,9 @@ void main() {
                 scores[i] += dot(left, reals_of(Element, quad_of(KEYS, first + i * TEAMS, keys.y, at, a.head_size)));
             }
         }
-        UNROLLED for (int i = 0; i < AT_ONCE; i++) scores[i] = score(softmax, query, keys, first + i * TEAMS, team_sum(lanes, scores[i]));
+        UNROLLED for (int i = 0; i < AT_ONCE; i++) {
+            scores[i] = score(softmax, keys, first + i * TEAMS, team_sum(lanes, scores[i]), mask_of(query, first + i * TEAMS));
+        }
         sums *= raise(softmax, Max(Max(scores.x, scores.y), Max(scores.z, scores.w)));
         UNROLLED for (int i = 0; i < AT_ONCE; i++) sums += weigh(softmax, scores[i]) * reals_of(Element, values[i]);
     }

@@ -19,7 +19,7 @@ shared vec4 rows[TILE_KEYS * PITCH];
 shared vec4 weights[TILE_QUERIES * WEIGHT_PITCH];
 
 // This thread's share of the next keys or values, on its way to LDS.
-const int TURNS_OF_KEYS = TILE_KEYS * QUADS / THREADS;
+const int TURNS_OF_KEYS = TILE_KEYS * QUADS / THREADS, TURNS_OF_QUERIES = TILE_QUERIES * QUADS / THREADS;
 Packed next[TURNS_OF_KEYS];
 
 int line_in(const int turn) { return int(uint(THREAD) / QUADS) + turn * (THREADS / QUADS); }
@@ -37,11 +37,10 @@ void main() {
     const int first_query = find_head() * TILE_QUERIES, lane = THREAD & (LANES - 1), row = (THREAD >> 4) * 4;
     const Team lanes = Team(LANES, 1);
     const ivec2 keys = seen_by_any(first_query, TILE_QUERIES);
+    Packed asked[TURNS_OF_QUERIES];
+    UNROLLED for (int turn = 0; turn < TURNS_OF_QUERIES; turn++) asked[turn] = quad_of(QUERIES, first_query + line_in(turn), a.query_count, 4 * own_quad(), a.head_size);
     fetch(KEYS, keys.x, keys.y, a.head_size);
-    for (int turn = 0; turn < TILE_QUERIES * QUADS / THREADS; turn++) {
-        const Packed quad = quad_of(QUERIES, first_query + line_in(turn), a.query_count, 4 * own_quad(), a.head_size);
-        queries[line_in(turn) * PITCH + own_quad()] = reals_of(Element, quad);
-    }
+    UNROLLED for (int turn = 0; turn < TURNS_OF_QUERIES; turn++) queries[line_in(turn) * PITCH + own_quad()] = reals_of(Element, asked[turn]);
 
     Softmax softmax[4] = {NO_KEYS, NO_KEYS, NO_KEYS, NO_KEYS};
     vec4 sums[4 * THREAD_QUADS];
@@ -51,8 +50,9 @@ void main() {
         barrier();
         fetch(VALUES, first_key, keys.y, a.value_head_size);
         // For each of this lane's keys, those of its four queries.
-        vec4 scores[THREAD_KEYS];
+        vec4 scores[THREAD_KEYS], masks[THREAD_KEYS];
         UNROLLED for (int j = 0; j < THREAD_KEYS; j++) scores[j] = vec4(0);
+        UNROLLED for (int i = 0; i < 4 * THREAD_KEYS; i++) masks[i / 4][i % 4] = mask_of(first_query + row + i % 4, first_key + lane + i / 4 * LANES);
         ROLLED for (int at = 0; at < QUADS; at++) {
             UNROLLED for (int i = 0; i < 4 * THREAD_KEYS; i++) {
                 const vec4 x = queries[(row + i % 4) * PITCH + at], y = rows[(lane + i / 4 * LANES) * PITCH + at];
@@ -60,11 +60,10 @@ void main() {
             }
         }
         UNROLLED for (int i = 0; i < 4; i++) {
-            const int query = first_query + row + i;
-            const ivec2 own = seen_by(query);
+            const ivec2 own = seen_by(first_query + row + i);
             float highest = -INFINITY;
             UNROLLED for (int j = 0; j < THREAD_KEYS; j++) {
-                scores[j][i] = score(softmax[i], query, own, first_key + lane + j * LANES, scores[j][i]);
+                scores[j][i] = score(softmax[i], own, first_key + lane + j * LANES, scores[j][i], masks[j][i]);
                 highest = Max(highest, scores[j][i]);
             }
             const float decay = raise(softmax[i], team_max(lanes, highest));

@@ -29,6 +29,9 @@ COOPERATIVE = [
 HEADER_WORDS, ID_BOUND = 5, 3
 OP_SOURCE, OP_SOURCE_EXTENSION, OP_NAME, OP_MEMBER_NAME = 3, 4, 5, 6
 OP_SPEC_CONSTANTS = (48, 49, 50)
+OP_FUNCTION, OP_LABEL = 54, 248
+# An operand that is closer than this to the current id is told by its distance from that.
+NEAR = 32
 # As glslang mangles a function of a type and some Numbers.
 TERM = re.compile(rb"([A-Z]\w*)\(i1;(vu2;)+|(formula)\(.*")
 
@@ -86,12 +89,17 @@ def leb128(number: int) -> bytes:
 def entry(name: str, macros: list[str]) -> bytes:
     """Compile a module, and encode it for the archive."""
     words = compile_words(name, macros)
-    numbers, last = [words[ID_BOUND]], dict[tuple[int, int], int]()
+    numbers, last, current = [words[ID_BOUND]], dict[tuple[int, int], int](), 0
     for op, operands in stripped(words):
         numbers += [op, len(operands)]
         for place, word in enumerate(operands):
-            change, last[op, place] = word - last.get((op, place), 0), word
-            numbers.append(2 * change if change >= 0 else -2 * change - 1)
+            is_far = abs(word - current) >= NEAR
+            change = word - (last.get((op, place), 0) if is_far else current)
+            numbers.append(2 * (2 * change if change >= 0 else -2 * change - 1) + is_far)
+            if is_far:
+                last[op, place] = word
+            if not is_far or (op, place) in ((OP_FUNCTION, 1), (OP_LABEL, 0)):
+                current = word if is_far else max(current, word)
     parts = name.encode(), b"".join(map(leb128, numbers))
     return b"".join(leb128(len(part)) + part for part in parts)
 
@@ -107,7 +115,7 @@ def main() -> int:
         settings = {
             "id": lzma.FILTER_LZMA1,
             "dict_size": 1 << 20,
-            "lc": 4,
+            "lc": 2,
             "pb": 0,
             "nice_len": 273,
         }

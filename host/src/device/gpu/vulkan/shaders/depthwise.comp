@@ -25,6 +25,7 @@ GIVEN(11) bool PACKED = false;
 struct LoopedAxis { Divisor outputs, window_stride, dilation; int size, stride, taps, padding; };
 
 ARGUMENTS {
+    Part part;
     Address source;
     // [tap of each other axis][tap of the line][output channel].
     Address weights;
@@ -39,6 +40,9 @@ ARGUMENTS {
 #include "elementwise.glsl"
 
 const int SPAN = (PIXELS - 1) * STRIDE + (TAPS - 1) * DILATION + 1;
+// The usual window has several LINES on their way at once, as far as registers allow.
+const bool IS_USUAL = AXES == 1 && !TRANSPOSED && QUADS;
+const int LINES = SPAN + TAPS <= 12 ? 3 : SPAN + TAPS <= 18 ? 2 : 1;
 
 // This thread's outputs, and the offset of each of their four input channels.
 int channel, count, first_pixel, position[AXES];
@@ -53,17 +57,17 @@ Packed load_pixel(const int offset) {
     return pack(Element, bits);
 }
 
-// Adds the line of the input at `offset`, by line number `line` of the weights.
-void add_line(const int offset, const int line) {
+// Adds the line of the input at `offset`, if it `exists`, by line number `line` of the weights.
+void add_line(const int offset, const int line, const bool exists) {
     Packed inputs[SPAN];
     UNROLLED for (int i = 0; i < SPAN; i++) {
         const int at = first_pixel * STRIDE - a.padding + i;
-        inputs[i] = is_within(at, a.width) ? load_pixel(offset + at * a.pixel_stride) : ZEROS;
+        inputs[i] = exists && is_within(at, a.width) ? load_pixel(offset + at * a.pixel_stride) : ZEROS;
     }
     UNROLLED for (int tap = 0; tap < TAPS; tap++) {
         const int pitch = PACKED ? a.channel_quads.value * 4 : a.result.columns;
         const Address first = place(Weight, a.weights, (line * TAPS + tap) * pitch + channel);
-        Quad weights = wide(Weight, PACKED ? load_aligned(Weight, first) : load_quad(Weight, first, 1, count));
+        Quad weights = wide(Weight, !exists ? ZEROS : PACKED ? load_aligned(Weight, first) : load_quad(Weight, first, 1, count));
         UNROLLED for (int pixel = 0; pixel < PIXELS; pixel++) {
             Quad quad = wide(Element, inputs[pixel * STRIDE + tap * DILATION]);
             UNROLLED for (int i = 0; i < 4; i++) sums[pixel].at[i] = multiply_add(Sum, quad.at[i], weights.at[i], sums[pixel].at[i]);
@@ -107,8 +111,16 @@ void main() {
     }
     UNROLLED for (int pixel = 0; pixel < PIXELS; pixel++) sums[pixel] = NO_QUAD;
 
-    // The turns of the other axes count up as an odometer does.
-    ROLLED for (bool carries = false; !carries;) {
+    ROLLED for (int first = 0; IS_USUAL && first < a.axes[0].taps; first += LINES) {
+        UNROLLED for (int i = 0; i < LINES; i++) {
+            const int line = first + i;
+            int at, tap;
+            const bool exists = meets(a.axes[0], position[0], line, at, tap) && line < a.axes[0].taps;
+            add_line(image * a.image_stride + at * a.axes[0].stride, line, exists);
+        }
+    }
+    // Otherwise the turns of the other axes count up as an odometer does.
+    ROLLED for (bool carries = IS_USUAL; !carries;) {
         int offset = image * a.image_stride, line = 0;
         bool counts = true;
         UNROLLED for (int axis = 0; axis < AXES; axis++) {
@@ -116,7 +128,7 @@ void main() {
             counts = meets(a.axes[axis], position[axis], turn[axis], at, tap) && counts;
             offset += at * a.axes[axis].stride, line = line * a.axes[axis].taps + tap;
         }
-        if (counts) add_line(offset, line);
+        if (counts) add_line(offset, line, true);
         carries = true;
         UNROLLED for (int axis = AXES - 1; axis >= 0; axis--) {
             turn[axis] += int(carries);

@@ -8,6 +8,7 @@
 GIVEN(0) Type Element = F32;
 
 ARGUMENTS {
+    Part part;
     Address source, target;
     // A matrix of doubles for each team, spare ones included.
     Address copies;

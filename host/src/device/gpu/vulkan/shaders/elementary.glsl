@@ -30,7 +30,8 @@ Real Exp(const Real x) {
     // The first part of ln 2 is so short that its product is exact.
     precise const Real rest = held - whole * Real(0.693359375) + whole * Real(2.12194440054690582768e-4lf);
     const Real near_one = TERMS(exp2(float(rest) * 1.44269504), 1 + small_expm1(rest));
-    return isnan(x) ? x : scaled(near_one, int(whole));
+    const Real power = scaled(near_one, int(whole));
+    return isnan(x) ? x : power;
 }
 
 Real Expm1(const Real x) { return abs(x) < 0.35 ? small_expm1(x) : Exp(x) - 1; }

@@ -27,6 +27,19 @@ ON_FLOATS(Asinh, Asinh)
 ON_FLOATS(Acosh, Acosh)
 ON_FLOATS(Atanh, Atanh)
 
+// Quicker forms for f32, as in `arithmetic.h` of the HIP kernels.
+Number RoughSigmoid(const Type t, const Number x) {
+    // Some drivers make a quotient exact, and slow.
+    const float root = inversesqrt(1 + exp(-f32(x)));
+    return number(root * root);
+}
+
+Number RoughErf(const Type t, const Number x) {
+    const float size = abs(f32(x)), high = fma(-0.002944161, size, 0.029590053);
+    const float power = fma(fma(fma(high, size, -0.14866564), size, -0.91850936), size, -1.627889);
+    return Number(floatBitsToUint(1 - exp2(power * size)) | x.x & 1u << 31, 0);
+}
+
 // `types` has that of the result in its low byte, and that of `x` in the next.
 Number Cast(const int types, const Number x) { return cast_to(types & 0xff, types >> 8, x); }
 Number Constant(const Type t, const Bits bits) { return wide(t, bits); }
@@ -101,7 +114,8 @@ Number formula(const Inputs inputs) { return inputs.at[0]; }
 GIVEN(120) int RESULTS = 0;
 GIVEN(121) int OPERANDS = 1;
 GIVEN(122) int TENSORS = 2;
-GIVEN(123) uint64_t OPERAND_TYPES = 1;
+GIVEN(123) int LOW_TYPES = 1;
+GIVEN(126) int HIGH_TYPES = 0;
 GIVEN(124) Type Output = F32;
 
 WALK_TYPE(FormulaWalk, TENSORS);

@@ -17,6 +17,7 @@ const int TO_WORKSPACE = 0, TO_OUTPUT = 1, TO_CHIRPED_OUTPUT = 2;
 layout(buffer_reference, scalar, buffer_reference_align = 8) buffer Bins { Complex at[]; };
 
 ARGUMENTS {
+    Part part;
     Address signal, spectrum, from, to;
     int threads, source, target, radix;
     int signal_lines, signal_size, is_complex, signal_stride, part_stride;

@@ -8,6 +8,7 @@
 GIVEN(0) bool YCBCR = false;
 
 ARGUMENTS {
+    Part part;
     Address bytes, crop, target, fault;
     // Each pair is across and then down.
     ivec2 size, sides;

@@ -7,6 +7,7 @@
 GIVEN(0) Type Element = U32;
 
 ARGUMENTS {
+    Part part;
     Address data, indices, target, fault;
     int count;
     // The data, without the axes that indices address; the indices; and the output.

@@ -11,6 +11,7 @@ GIVEN(0) Type Coordinate = F32;
 const int EDGES = 0, CENTERS = 1;
 
 ARGUMENTS {
+    Part part;
     Address source, grid, target;
     int threads, channels, units, coordinate_stride;
     Divisor channel_quads;

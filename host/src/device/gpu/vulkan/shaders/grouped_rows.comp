@@ -8,6 +8,7 @@ GIVEN(0) Type Left = F32;
 GIVEN(1) Type Right = F32;
 
 ARGUMENTS {
+    Part part;
     Address left, right, chosen, target, fault;
     Strides left_strides, right_strides;
     int chosen_stride, count, k, groups;

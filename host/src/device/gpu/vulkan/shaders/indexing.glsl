@@ -35,11 +35,11 @@ WALK_TYPE(Walk4, 4);
 struct Offsets { int of[MAX_TENSORS]; };
 
 // Defines where each tensor of `walk` has the element with a row-major index. A function that took
-// the walk would copy it out of the arguments.
+// the walk would copy it out of the arguments. NVIDIA's compiler unrolls any loop that it can count.
 #define LOCATOR(name, walk)                                                                            \
     Offsets name(int index) {                                                                          \
         Offsets offsets = Offsets(int[](0, 0, 0, 0, 0, 0, 0, 0, 0));                                   \
-        ROLLED for (int axis = 0; axis < walk.inner_rank; axis++) {                                    \
+        ROLLED for (int axis = 0, left = 1 << walk.inner_rank; left > 1; axis++, left >>= 1) {         \
             const int at = take_from(walk.inner[axis].size, index);                                    \
             UNROLLED for (int i = 0; i < walk.outermost_stride.length(); i++) {                        \
                 offsets.of[i] += at * walk.inner[axis].stride[i];                                      \

@@ -5,6 +5,7 @@
 #include "prelude.glsl"
 
 ARGUMENTS {
+    Part part;
     Address target;
     int count;
 } a;

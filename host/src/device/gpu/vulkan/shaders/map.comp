@@ -6,6 +6,7 @@
 #include "formula.glsl"
 
 ARGUMENTS {
+    Part part;
     Elementwise result;
     int quads;
     Divisor row_quads;

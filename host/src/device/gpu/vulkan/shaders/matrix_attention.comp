@@ -10,9 +10,9 @@
 
 const int TILE_QUERIES = 64, TILE_KEYS = 32, QUADS = HEAD_SIZE / 4;
 const int DOWN = 16 / FRAGMENT, ACROSS = HEAD_SIZE / FRAGMENT, STEPS = HEAD_SIZE / FRAGMENT_K;
-// For the softmax, LANES threads share a query, or else a thread has several.
+// For the softmax, LANES threads of its wave share a query, or else a thread has several.
 const int LANES = THREADS > TILE_QUERIES ? THREADS / TILE_QUERIES : 1, OWN = TILE_QUERIES * LANES / THREADS;
-const int LANE_QUADS = TILE_KEYS / 4 / LANES;
+const int LANE_KEYS = TILE_KEYS / LANES, LANE_QUADS = LANE_KEYS / 4;
 
 // Lines are counted in quads, and are 16 bytes longer than they need be, which spreads them over the banks.
 const int PITCH = QUADS + 2, SCORE_PITCH = TILE_KEYS / 4 + 1, WEIGHT_PITCH = TILE_KEYS / 4 + 2;
@@ -31,7 +31,7 @@ uvec4 next[LINE_TURNS];
 
 int line_in(const int turn) { return int(uint(THREAD) / CHUNKS) + turn * (THREADS / CHUNKS); }
 int own_column() { return 8 * (THREAD & (CHUNKS - 1)); }
-int own_query(const int i) { return int(uint(THREAD) / LANES) + i * THREADS; }
+int own_query(const int i) { return 16 * int(gl_SubgroupID) + int(gl_SubgroupInvocationID / LANES) + i * WAVE_SIZE; }
 int wave_row(const int down) { return 16 * int(gl_SubgroupID) + down * FRAGMENT; }
 
 uvec4 chunk_of(const int matrix, const int row, const int rows) {
@@ -88,24 +88,29 @@ void add_values(const int key) {
     }
 }
 
-void weigh_row(inout Softmax softmax, const int row, const int query, const int first_key) {
-    const int first = (THREAD & (LANES - 1)) * LANE_QUADS;
-    const ivec2 seen = seen_by(query);
+int first_quad() { return (THREAD & (LANES - 1)) * LANE_QUADS; }
+
+// For this thread's scores of a tile.
+float masks[OWN * LANE_KEYS];
+
+void weigh_row(inout Softmax softmax, const int own, const int first_query, const int first_key) {
+    const int row = own_query(own), first = first_quad();
+    const ivec2 seen = seen_by(first_query + row);
+    vec4 quads[LANE_QUADS];
+    // A NaN that this passes over reaches the total by its weight.
     float highest = -INFINITY;
-    ROLLED for (int quad = first; quad < first + LANE_QUADS; quad++) {
-        vec4 own = scores[row * SCORE_PITCH + quad];
+    UNROLLED for (int j = 0; j < LANE_QUADS; j++) {
+        quads[j] = scores[row * SCORE_PITCH + first + j];
         UNROLLED for (int i = 0; i < 4; i++) {
-            own[i] = score(softmax, query, seen, first_key + 4 * quad + i, own[i]);
-            highest = Max(highest, own[i]);
+            quads[j][i] = score(softmax, seen, first_key + 4 * (first + j) + i, quads[j][i], masks[own * LANE_KEYS + 4 * j + i]);
+            highest = max(highest, quads[j][i]);
         }
-        scores[row * SCORE_PITCH + quad] = own;
     }
     const float decay = raise(softmax, team_max(Team(LANES, 1), highest));
     if (first == 0) decays[row] = decay;
-    ROLLED for (int quad = first; quad < first + LANE_QUADS; quad++) {
-        vec4 own = scores[row * SCORE_PITCH + quad];
-        UNROLLED for (int i = 0; i < 4; i++) own[i] = weigh(softmax, own[i]);
-        weights[row * WEIGHT_PITCH + quad] = narrow(F16, F32, quad_of(own)).low.xy;
+    UNROLLED for (int j = 0; j < LANE_QUADS; j++) {
+        UNROLLED for (int i = 0; i < 4; i++) quads[j][i] = weigh(softmax, quads[j][i]);
+        weights[row * WEIGHT_PITCH + first + j] = narrow(F16, F32, quad_of(quads[j])).low.xy;
     }
 }
 
@@ -126,29 +131,30 @@ void main() {
         barrier();
         deliver(first_key, keys.y);
         barrier();
+        UNROLLED for (int i = 0; i < OWN * LANE_KEYS; i++) masks[i] = mask_of(first_query + own_query(i / LANE_KEYS), first_key + 4 * first_quad() + i % LANE_KEYS);
         fetch(first_key + TILE_KEYS, keys.y);
-        ROLLED for (int key = 0; key < TILE_KEYS; key += FRAGMENT) score_keys(key);
-        barrier();
-        UNROLLED for (int i = 0; i < OWN; i++) weigh_row(softmax[i], own_query(i), first_query + own_query(i), first_key);
-        barrier();
+        UNROLLED for (int key = 0; key < TILE_KEYS; key += FRAGMENT) score_keys(key);
+        subgroupBarrier();
+        UNROLLED for (int i = 0; i < OWN; i++) weigh_row(softmax[i], i, first_query, first_key);
+        subgroupBarrier();
         UNROLLED for (int down = 0; down < DOWN; down++) {
             // With no stride, each column is the same.
             SumFragment(float) decay;
             coopMatLoad(decay, decays, wave_row(down), 0, BY_COLUMNS);
             UNROLLED for (int j = 0; j < ACROSS; j++) sums[down * ACROSS + j] = sums[down * ACROSS + j] * decay;
         }
-        ROLLED for (int key = 0; key < TILE_KEYS; key += FRAGMENT_K) add_values(key);
+        UNROLLED for (int key = 0; key < TILE_KEYS; key += FRAGMENT_K) add_values(key);
     }
 
     float factors[OWN];
     UNROLLED for (int i = 0; i < OWN; i++) factors[i] = final_factor(Team(LANES, 1), softmax[i], first_query + own_query(i));
     ROLLED for (int first_column = 0; first_column < HEAD_SIZE; first_column += TILE_KEYS) {
-        barrier();
+        subgroupBarrier();
         UNROLLED for (int i = 0; i < sums.length(); i++) {
             const int column = i % ACROSS * FRAGMENT, at = wave_row(i / ACROSS) * SCORE_PITCH + column % TILE_KEYS / 4;
             if (column / TILE_KEYS * TILE_KEYS == first_column) coopMatStore(sums[i], scores, at, SCORE_PITCH, BY_ROWS);
         }
-        barrier();
+        subgroupBarrier();
         UNROLLED for (int i = 0; i < OWN; i++) {
             ROLLED for (int quad = THREAD & (LANES - 1); quad < TILE_KEYS / 4; quad += LANES) {
                 store_result(first_query + own_query(i), first_column + 4 * quad, scores[own_query(i) * SCORE_PITCH + quad], factors[i]);

@@ -28,14 +28,11 @@ const int ABREAST = 16, DEEP = THREADS / ABREAST, THREAD_M = TILE_M / DEEP, THRE
 const int PASS_ROWS = TILE_M < 32 ? TILE_M : 32;
 #endif
 
-// LDS is counted in halves of chunks. A stage has the left operand's lines and then the right one's,
-// each a chunk longer than it need be, which spreads them over the banks.
-const int PITCH = 2 * (CHUNKS + 1), STAGE = (TILE_M + TILE_N) * PITCH, STAGES = 2 * 8 * STAGE <= SHARED_BYTES ? 2 : 1;
-const int SUM_PITCH = TILE_N / 2 + 2;
-shared uvec2 lds[STAGES * STAGE > PASS_ROWS * SUM_PITCH ? STAGES * STAGE : PASS_ROWS * SUM_PITCH];
-
-uvec4 read_chunk(const int at) { return uvec4(lds[at], lds[at + 1]); }
-void write_chunk(const int at, const uvec4 chunk) { lds[at] = chunk.xy, lds[at + 1] = chunk.zw; }
+// LDS is counted in chunks. A stage has the left operand's lines and then the right one's, each a chunk
+// longer than it need be, which spreads them over the banks.
+const int PITCH = CHUNKS + 1, STAGE = (TILE_M + TILE_N) * PITCH;
+const int SUM_PITCH = TILE_N / 4 + 1;
+shared uvec4 lds[STAGE > PASS_ROWS * SUM_PITCH ? STAGE : PASS_ROWS * SUM_PITCH];
 
 #ifdef SUM
 SumFragment(SUM) sums[FRAGMENTS_M * FRAGMENTS_N];
@@ -47,12 +44,15 @@ void clear_sums() {
     UNROLLED for (int i = 0; i < sums.length(); i++) sums[i] = SumFragment(SUM)(0);
 }
 
-void add_products(const int stage) {
+void add_products() {
     UNROLLED for (int k = 0; k < TILE_K; k += FRAGMENT_K) {
-        const int first = stage * STAGE + 2 * k / PER_CHUNK;
+        // Left alone, NVIDIA's compiler reads all fragments first, and has registers for fewer blocks.
+        if (k > 0 && FRAGMENTS_M * FRAGMENTS_N >= 8) subgroupBarrier();
+        const int first = k / PER_CHUNK;
         RightFragment(RIGHT) right[FRAGMENTS_N];
         UNROLLED for (int j = 0; j < FRAGMENTS_N; j++) coopMatLoad(right[j], lds, first + (TILE_M + wave_column(j)) * PITCH, PITCH, BY_COLUMNS);
         UNROLLED for (int i = 0; i < FRAGMENTS_M; i++) {
+            if (i == 2 && THREADS > 4 * WAVE_SIZE) subgroupBarrier();
             LeftFragment(LEFT) left;
             coopMatLoad(left, lds, first + wave_row(i) * PITCH, PITCH, BY_ROWS);
             UNROLLED for (int j = 0; j < FRAGMENTS_N; j++) sums[i * FRAGMENTS_N + j] = coopMatMulAdd(left, right[j], sums[i * FRAGMENTS_N + j]);
@@ -61,9 +61,12 @@ void add_products(const int stage) {
 }
 
 void write_rows(const int pass) {
-    UNROLLED for (int i = 0; i < sums.length(); i++) {
-        const int down = i / FRAGMENTS_N, at = wave_row(down % PASS_FRAGMENTS) * SUM_PITCH + wave_column(i % FRAGMENTS_N) / 2;
-        if (down / PASS_FRAGMENTS == pass) coopMatStore(sums[i], lds, at, SUM_PITCH, BY_ROWS);
+    const int COUNT = PASS_FRAGMENTS * FRAGMENTS_N;
+    UNROLLED for (int first = 0; first < sums.length(); first += COUNT) {
+        if (first != pass * COUNT) continue;
+        UNROLLED for (int i = 0; i < COUNT; i++) {
+            coopMatStore(sums[first + i], lds, wave_row(i / FRAGMENTS_N) * SUM_PITCH + wave_column(i % FRAGMENTS_N) / 4, SUM_PITCH, BY_ROWS);
+        }
     }
 }
 #else
@@ -82,15 +85,15 @@ uint add_words(const uint left, const uint right, const uint sum) {
     return floatBitsToUint(fma(x.y, y.y, fma(x.x, y.x, uintBitsToFloat(sum))));
 }
 
-void add_products(const int stage) {
-    const int left_at = stage * STAGE + line_in(0, ABREAST) * PITCH, right_at = stage * STAGE + (TILE_M + item_among(ABREAST)) * PITCH;
-    ROLLED for (int part = 0; part < 2 * CHUNKS; part++) {
-        uvec2 right[THREAD_N];
-        UNROLLED for (int j = 0; j < THREAD_N; j++) right[j] = lds[right_at + j * ABREAST * PITCH + part];
+void add_products() {
+    const int left_at = line_in(0, ABREAST) * PITCH, right_at = (TILE_M + item_among(ABREAST)) * PITCH;
+    ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++) {
+        uvec4 right[THREAD_N];
+        UNROLLED for (int j = 0; j < THREAD_N; j++) right[j] = lds[right_at + j * ABREAST * PITCH + chunk];
         UNROLLED for (int i = 0; i < THREAD_M; i++) {
-            const uvec2 left = lds[left_at + i * DEEP * PITCH + part];
-            UNROLLED for (int j = 0; j < THREAD_N; j++) {
-                sums[i * THREAD_N + j] = add_words(left.y, right[j].y, add_words(left.x, right[j].x, sums[i * THREAD_N + j]));
+            const uvec4 left = lds[left_at + i * DEEP * PITCH + chunk];
+            UNROLLED for (int j = 0; j < 4 * THREAD_N; j++) {
+                sums[i * THREAD_N + j / 4] = add_words(left[j % 4], right[j / 4][j % 4], sums[i * THREAD_N + j / 4]);
             }
         }
     }
@@ -99,7 +102,7 @@ void add_products(const int stage) {
 void write_rows(const int pass) {
     UNROLLED for (int i = 0; i < sums.length(); i++) {
         const int row = i / THREAD_N * DEEP, column = item_among(ABREAST) + i % THREAD_N * ABREAST;
-        if (row / PASS_ROWS == pass) lds[(row % PASS_ROWS + line_in(0, ABREAST)) * SUM_PITCH + (column >> 1)][column & 1] = sums[i];
+        if (row / PASS_ROWS == pass) lds[(row % PASS_ROWS + line_in(0, ABREAST)) * SUM_PITCH + (column >> 2)][column & 3] = sums[i];
     }
 }
 #endif
@@ -154,17 +157,17 @@ void fetch_step(const int k) {
 
 uvec2 widened(const uint bytes) { return narrow(Left, Right, wide(Right, Packed(uvec4(bytes), uvec4(0)))).low.xy; }
 
-void deliver(const int stage) {
-    const int first = stage * STAGE + 2 * item_among(CHUNKS);
+void deliver() {
+    const int first = item_among(CHUNKS);
     UNROLLED for (int turn = 0; turn < LEFT_TURNS; turn++) {
-        if (has_line(turn, TILE_M, CHUNKS)) write_chunk(first + line_in(turn, CHUNKS) * PITCH, left_chunks[turn]);
+        if (has_line(turn, TILE_M, CHUNKS)) lds[first + line_in(turn, CHUNKS) * PITCH] = left_chunks[turn];
     }
     UNROLLED for (int turn = 0; turn < RIGHT_TURNS; turn++) {
         const uvec4 chunk = WIDENS ? uvec4(widened(right_chunks[turn].x), widened(right_chunks[turn].y)) : right_chunks[turn];
-        if (has_line(turn, TILE_N, CHUNKS)) write_chunk(first + (TILE_M + line_in(turn, CHUNKS)) * PITCH, chunk);
+        if (has_line(turn, TILE_N, CHUNKS)) lds[first + (TILE_M + line_in(turn, CHUNKS)) * PITCH] = chunk;
     }
 }
 
-Quad finished_sums(const int line, const int quad) { return wide(Sum, Packed(read_chunk(line * SUM_PITCH + 2 * quad), uvec4(0))); }
+Quad finished_sums(const int line, const int quad) { return wide(Sum, Packed(lds[line * SUM_PITCH + quad], uvec4(0))); }
 
 #include "product_course.glsl"

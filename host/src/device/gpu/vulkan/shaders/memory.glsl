@@ -88,6 +88,11 @@ Quad wide(const Type t, const Packed all) {
 }
 
 Packed narrow(const Type to, const Type from, Quad quad) {
+    if (to == F16 && (from == F16 || from == F32)) {
+        // One instruction rounds a pair.
+        const vec4 x = floats_of(quad);
+        return Packed(uvec4(packFloat2x16(f16vec2(x.xy)), packFloat2x16(f16vec2(x.zw)), 0, 0), uvec4(0));
+    }
     UNROLLED for (int i = 0; i < 4; i++) quad.at[i] = narrow(to, from, quad.at[i]);
     return pack(to, quad);
 }

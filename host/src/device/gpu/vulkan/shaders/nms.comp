@@ -7,6 +7,7 @@
 #include "prelude.glsl"
 
 ARGUMENTS {
+    Part part;
     Address boxes, scores, most_overlap;
     // Zero if there is no threshold.
     Address least_score;

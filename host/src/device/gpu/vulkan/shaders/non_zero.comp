@@ -6,6 +6,7 @@
 #include "prelude.glsl"
 
 ARGUMENTS {
+    Part part;
     Address flags, positions, count, block_counts;
     int size, stride;
     // How many consecutive elements a thread takes.

@@ -14,6 +14,7 @@ const int RUN = SLAB > 1 ? 16 / SIZE_OF(Element) : 4;
 WALK_TYPE(TapWalk, 1 + TAP_AXES);
 
 ARGUMENTS {
+    Part part;
     Address source, target;
     int threads, k, n, n_stride;
     int kernel[3];

@@ -11,6 +11,7 @@ const int FILL = 0, REFLECT = 1, EDGE = 2, WRAP = 3;
 struct PaddedAxis { Divisor outputs; int size, stride, before; };
 
 ARGUMENTS {
+    Part part;
     Address source, fill, target;
     int count, mode, rank;
     // In the output's order, from the innermost.

@@ -17,6 +17,7 @@ struct PoolAxis {
 };
 
 ARGUMENTS {
+    Part part;
     Address source, target;
     int threads, channels;
     Divisor channel_quads;

@@ -7,6 +7,7 @@
 #include "reduction.glsl"
 
 ARGUMENTS {
+    Part part;
     Address source, target;
     Team team;
     int line_count, size, source_stride, target_stride, exclusive, reverse;

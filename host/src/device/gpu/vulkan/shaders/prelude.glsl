@@ -20,14 +20,26 @@ GIVEN(100) int WAVE_SIZE = 32;
 GIVEN(101) int THREADS = 256;
 GIVEN(102) int SHARED_BYTES = 65536;
 
-// A long grid is dispatched in parts.
-layout(push_constant) uniform Part { int first_block; };
+// A long grid is dispatched in parts. All arguments start with this, since a push constant or the size
+// of the grid would be one more wait for memory.
+struct Part { int first_block, grid_rows; };
+layout(binding = 0, scalar) uniform StartOfArguments { Part dispatched; int argument_words[256]; };
+
+// A zero that no compiler knows.
+int hidden_zero() { return dispatched.grid_rows >> 31; }
+
+// A wave would wait for the arguments' lines one after another, so each starts by asking for another of them.
+int own_block() {
+    int touched = 0;
+    UNROLLED for (int line = 0; line < 4; line += THREADS / WAVE_SIZE) touched |= argument_words[64 * (line + gl_SubgroupID & 3)];
+    return dispatched.first_block + int(gl_WorkGroupID.x) + (touched & hidden_zero());
+}
 
 // Neighbours by this number are neighbours in a wave, which Vulkan does not promise of its own.
 #define THREAD int((gl_SubgroupID * WAVE_SIZE + gl_SubgroupInvocationID) & (THREADS - 1))
-#define BLOCK (first_block + int(gl_WorkGroupID.x))
+#define BLOCK own_block()
 #define GRID_ROW int(gl_WorkGroupID.y)
-#define GRID_ROWS int(gl_NumWorkGroups.y)
+#define GRID_ROWS dispatched.grid_rows
 #define THREAD_IN_GRID (BLOCK * THREADS + THREAD)
 
 #include "types.glsl"

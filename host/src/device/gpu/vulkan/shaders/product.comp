@@ -21,10 +21,10 @@ const int LEFT_TURNS = TURNS_FOR(TILE_M, K_QUADS), RIGHT_TURNS = TURNS_FOR(TILE_
 const int LEFT_PITCH = TILE_M + (TILE_K <= 16 ? 2 : 1), RIGHT_AT = K_QUADS * LEFT_PITCH;
 const int STAGE = RIGHT_AT + TILE_K * N_QUADS;
 // The upper words of long sums have a plane of their own.
-const int PLANES = IS_LONG(Sum) ? 2 : 1, STAGES = 2 * 16 * PLANES * STAGE <= SHARED_BYTES ? 2 : 1;
+const int PLANES = IS_LONG(Sum) ? 2 : 1;
 // A pass stores four rows of each thread.
 const int PASS_ROWS = 4 * THREADS_M, PASS = SLICES * PASS_ROWS * (N_QUADS + 1);
-const int PLANE = STAGES * STAGE > PASS ? STAGES * STAGE : PASS;
+const int PLANE = STAGE > PASS ? STAGE : PASS;
 shared uvec4 lds[PLANES * PLANE];
 
 Quad read_quad(const int at) { return quad_of(lds[at], PLANES > 1 ? lds[PLANE + at] : uvec4(0)); }
@@ -76,22 +76,22 @@ void fetch_step(const int k) {
     }
 }
 
-void deliver(const int stage) {
+void deliver() {
     UNROLLED for (int turn = 0; turn < LEFT_TURNS; turn++) {
         if (!has_line(turn, TILE_M, K_QUADS)) continue;
-        const int row = line_in(turn, K_QUADS), first = stage * STAGE + item_among(K_QUADS) * LEFT_PITCH + (row >> 2);
+        const int row = line_in(turn, K_QUADS), first = item_among(K_QUADS) * LEFT_PITCH + (row >> 2);
         Quad quad = wide(Left, left_quads[turn]);
         UNROLLED for (int i = 0; i < 4 * PLANES; i++) lds[i / 4 * PLANE + first + i % 4 * (TILE_M / 4)][row & 3] = quad.at[i % 4][i / 4];
     }
     UNROLLED for (int turn = 0; turn < RIGHT_TURNS; turn++) {
         if (!has_line(turn, TILE_K, N_QUADS)) continue;
-        write_quad(stage * STAGE + RIGHT_AT + THREAD + turn * THREADS, wide(Right, right_quads[turn]));
+        write_quad(RIGHT_AT + THREAD + turn * THREADS, wide(Right, right_quads[turn]));
     }
 }
 
-void add_products(const int stage) {
-    const int left_at = stage * STAGE + slice() * (SLICE_K / 4) * LEFT_PITCH + own_row_quad();
-    const int right_at = stage * STAGE + RIGHT_AT + slice() * SLICE_K * N_QUADS;
+void add_products() {
+    const int left_at = slice() * (SLICE_K / 4) * LEFT_PITCH + own_row_quad();
+    const int right_at = RIGHT_AT + slice() * SLICE_K * N_QUADS;
     UNROLLED for (int k = 0; k < SLICE_K; k++) {
         UNROLLED for (int block = 0; block < THREAD_M * THREAD_N / 16; block++) {
             const int down = block / (THREAD_N / 4), across = block % (THREAD_N / 4);

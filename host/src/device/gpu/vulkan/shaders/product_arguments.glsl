@@ -40,6 +40,7 @@ struct WindowAxis {
 // Under split-K, sums go to `partials`. The `batch` gives each product's left and right operand, and
 // its first row and column.
 #define GEMM_FIELDS                          \
+    Part part;                               \
     Address left, right, partials;           \
     Elementwise result;                      \
     int m, n, k, k_per_split, split_stride;  \

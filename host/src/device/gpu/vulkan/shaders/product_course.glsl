@@ -1,10 +1,19 @@
 // The course of a block of both GEMM shaders, which define what it calls.
 //
 // It computes one tile of the result, stepping along K. While it multiplies one step's operands out of
-// LDS, the next step's are on their way into registers. Results leave through LDS too, PASS_ROWS at a
-// time, so that stores coalesce and the epilogue's code is there once.
+// LDS, the next step's are on their way into registers. LDS holds only one step, which leaves room
+// for more blocks. Results leave through it too, PASS_ROWS at a time, so that stores coalesce.
 
 const int ROW_QUADS = TILE_N / 4, STORE_TURNS = TURNS_FOR(PASS_ROWS, ROW_QUADS);
+const int MOST_AT_ONCE = OPERANDS <= 3 ? 4 : OPERANDS <= 5 ? 2 : 1, AT_ONCE = STORE_TURNS < MOST_AT_ONCE ? STORE_TURNS : MOST_AT_ONCE;
+// The epilogue's first operands are fetched before a pass, or for a small tile with those of its first step.
+const bool FETCHES_EARLY = PASS_ROWS == TILE_M && STORE_TURNS == AT_ONCE && AT_ONCE <= 2;
+Pending pending[AT_ONCE];
+
+// This thread's first column of the output, and how many there are from it on.
+int own_column() { return product.of[3] + first_column + 4 * item_among(ROW_QUADS); }
+int columns_left() { return a.n - first_column - 4 * item_among(ROW_QUADS); }
+bool stores_whole() { return GRID_ROWS == 1 && is_whole(own_column(), columns_left()); }
 
 // The output's row for this thread's line of a pass, or -1.
 int row_for(const int top, const int turn) {
@@ -12,43 +21,51 @@ int row_for(const int top, const int turn) {
     return has_line(turn, PASS_ROWS, ROW_QUADS) && row < a.m ? target_row(row) : -1;
 }
 
+// With a branch around it, each load would be waited for before the next began.
+void fetch_rows(const int top, const int turn) {
+    UNROLLED for (int i = 0; i < AT_ONCE; i++) pending[i] = fetch(true, max(row_for(top, turn + i), 0), own_column(), 4);
+}
+
 void store_rows(const int top) {
-    const int quad = item_among(ROW_QUADS), column = product.of[3] + first_column + 4 * quad;
-    const int count = a.n - first_column - 4 * quad;
-    if (count <= 0) return;
-    if (GRID_ROWS > 1 || !is_whole(column, count)) {
+    const int quad = item_among(ROW_QUADS), column = own_column(), count = columns_left();
+    if (stores_whole()) {
+        ROLLED for (int turn = 0; turn < STORE_TURNS; turn += AT_ONCE) {
+            if (turn > 0) fetch_rows(top, turn);
+            UNROLLED for (int i = 0; i < AT_ONCE; i++) {
+                if (row_for(top, turn + i) >= 0) finish(true, pending[i], Sum, finished_sums(line_in(turn + i, ROW_QUADS), quad));
+            }
+        }
+    } else if (GRID_ROWS > 1 && count > 0) {
+        UNROLLED for (int turn = 0; turn < STORE_TURNS; turn++) {
+            const int row = row_for(top, turn);
+            const Address partial = place(Sum, a.partials, GRID_ROW * a.split_stride + row * a.result.columns + column);
+            if (row >= 0) store_quad(Sum, partial, 1, count, pack(Sum, finished_sums(line_in(turn, ROW_QUADS), quad)));
+        }
+    } else if (count > 0) {
         ROLLED for (int turn = 0; turn < STORE_TURNS; turn++) {
             const int row = row_for(top, turn);
-            if (row < 0) continue;
-            const Quad sums = finished_sums(line_in(turn, ROW_QUADS), quad);
-            const Address partial = place(Sum, a.partials, GRID_ROW * a.split_stride + row * a.result.columns + column);
-            if (GRID_ROWS > 1) store_quad(Sum, partial, 1, count, pack(Sum, sums));
-            else finish(false, fetch(false, row, column, count), Sum, sums);
+            if (row >= 0) finish(false, fetch(false, row, column, count), Sum, finished_sums(line_in(turn, ROW_QUADS), quad));
         }
-        return;
-    }
-    // The next row's operands are on their way while this one is finished.
-    Pending next = fetch(true, max(row_for(top, 0), 0), column, 4);
-    ROLLED for (int turn = 0; turn < STORE_TURNS; turn++) {
-        const Pending pending = next;
-        if (turn + 1 < STORE_TURNS) next = fetch(true, max(row_for(top, turn + 1), 0), column, 4);
-        if (row_for(top, turn) >= 0) finish(true, pending, Sum, finished_sums(line_in(turn, ROW_QUADS), quad));
     }
 }
 
 void main() {
     find_tile();
     start();
-    fetch_step(k_start);
-    ROLLED for (int k = k_start, stage = 0; k < k_end; stage ^= STAGES - 1) {
-        deliver(stage);
+    int k = k_start;
+    fetch_step(k);
+    if (FETCHES_EARLY && stores_whole()) fetch_rows(first_row, 0);
+    deliver();
+    // A step is delivered in the turn that fetches it. What a compiler carries around a loop it may copy, and so wait for.
+    ROLLED do {
+        fetch_step(k += TILE_K);
         barrier();
-        k += TILE_K;
-        if (k < k_end) fetch_step(k);
-        add_products(stage);
-        if (STAGES == 1) barrier();
-    }
+        add_products();
+        barrier();
+        deliver();
+    } while (k < k_end);
     ROLLED for (int pass = 0; pass < TILE_M / PASS_ROWS; pass++) {
+        if (!FETCHES_EARLY && stores_whole()) fetch_rows(first_row + pass * PASS_ROWS, 0);
         barrier();
         write_rows(pass);
         barrier();

@@ -8,6 +8,7 @@
 GIVEN(0) Type Index = I64;
 
 ARGUMENTS {
+    Part part;
     Weights table;
     Address indices, target, fault;
     int quads, rows, width;

@@ -12,6 +12,7 @@ GIVEN(0) Type Left = F32;
 GIVEN(1) bool LEFT_QUADS = false;
 
 ARGUMENTS {
+    Part part;
     Address left;
     Weights weights;
     // The group of each row, whose weights are `n` columns further on for each. Zero without groups.

@@ -7,6 +7,7 @@
 GIVEN(0) bool NORMAL = false;
 
 ARGUMENTS {
+    Part part;
     Address key, target;
     int count;
 } a;

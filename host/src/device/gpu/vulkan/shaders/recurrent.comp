@@ -18,6 +18,7 @@ const int SIGMOID = 0, TANH = 1;
 struct Activation { int kind; float inner, outer, offset, least, greatest; };
 
 ARGUMENTS {
+    Part part;
     Address inputs, weights, first_states, lengths;
     // Peepholes, or the bias of a GRU's product; or zero.
     Address vector;

@@ -12,6 +12,7 @@ const int MEAN_OF_SAMPLES = 0, MAX_OF_SAMPLES = 1, MAX_OF_ELEMENTS = 2;
 struct BinnedAxis { Divisor bins; int size, stride; };
 
 ARGUMENTS {
+    Part part;
     Address source, regions, owners, target, fault;
     int threads, mode, half_pixel, samples, most_samples;
     float scale;

@@ -13,6 +13,7 @@ struct ResizeAxis {
 };
 
 ARGUMENTS {
+    Part part;
     Address source, target;
     // What lies outside the input, if it `crops`.
     uint64_t fill;

@@ -10,6 +10,7 @@ GIVEN(0) Type Element = U32;
 const int CLEAR = 0, CLAIM = 1;
 
 ARGUMENTS {
+    Part part;
     Address target, indices, updates, fault;
     // An int for each element of the output.
     Address claims;

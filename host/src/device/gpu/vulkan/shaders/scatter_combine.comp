@@ -9,6 +9,7 @@
 GIVEN(0) Type Element = F32;
 
 ARGUMENTS {
+    Part part;
     Address target, indices, updates, fault;
     int threads, rival_count;
     Divisor owners;

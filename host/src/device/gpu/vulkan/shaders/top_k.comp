@@ -8,6 +8,7 @@
 GIVEN(0) Type Element = F32;
 
 ARGUMENTS {
+    Part part;
     Address source, values, positions;
     // Placed elements, as [line][slot]. A run starts at the slot where its first element was.
     Address from, to;

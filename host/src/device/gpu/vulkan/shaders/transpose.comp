@@ -8,6 +8,7 @@
 GIVEN(0) Type Element = U32;
 
 ARGUMENTS {
+    Part part;
     Address source, target;
     // The input is contiguous along rows, and the output along columns.
     int rows, columns;

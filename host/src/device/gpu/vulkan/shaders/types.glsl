@@ -125,7 +125,7 @@ Bits narrow(const Type to, const Type from, const Number x) {
     return Bits(narrow_minifloat(to, real), 0);
 }
 
-// A driver drops a conversion to f16 and back, unless it is hidden by a zero that only a run knows.
+// A driver drops a conversion to f16 and back, unless something comes between them.
 Number cast_to(const Type to, const Type from, const Number x) {
-    return wide(to, narrow(to, from, x) | (to == F16 ? uint(first_block) >> 31 : 0));
+    return wide(to, narrow(to, from, x) | (to == F16 ? hidden_zero() : 0));
 }

@@ -1,16 +1,23 @@
 //! The modules that `shaders/build.py` has compiled.
 //!
 //! The archive is LZMA. Within it, each module has a name and a body, each after its length. A body is
-//! the bound of its ids and then, for each instruction, the opcode, the number of operands, and each
-//! operand's difference from that of the last such instruction, with its sign in the lowest bit. All
-//! numbers are LEB128. Code that modules share thus has the same bytes, whatever its ids.
+//! the bound of its ids and then, for each instruction, the opcode, the number of operands, and the
+//! operands. All numbers are LEB128.
+//!
+//! An operand is a difference, above a bit for its sign and a lowest bit that says whether it is far. A
+//! near one differs from the current id, and raises that. A far one differs from the last far one at its
+//! place in such an instruction, and becomes the current id if it names a new function or block. Code
+//! that modules share thus has the same bytes, whatever its ids.
 
 use std::{collections::HashMap, io::Read};
 
 use lzma_rust2::LzmaReader;
 use pumice_core::{Result, error};
 
-use super::module::{Instruction, Module};
+use super::{
+    module::{Instruction, Module},
+    op,
+};
 
 const PACKED: &[u8] = include_bytes!("../shaders/modules.lzma");
 
@@ -41,16 +48,25 @@ impl Archive {
 
 fn decode(mut body: &[u8]) -> Module {
     let (bound, mut instructions) = (number(&mut body) as u32, Vec::new());
-    let mut last = HashMap::<u16, Vec<u32>>::new();
+    let (mut last, mut current) = (HashMap::<(u16, usize), u32>::new(), 0);
     while !body.is_empty() {
         let (op, count) = (number(&mut body) as u16, number(&mut body) as usize);
-        let words = last.entry(op).or_default();
-        words.resize(words.len().max(count), 0);
-        for word in &mut words[..count] {
-            let change = number(&mut body);
-            *word = word.wrapping_add((change >> 1 ^ (change & 1).wrapping_neg()) as u32);
-        }
-        instructions.push(Instruction { op, operands: words[..count].into() });
+        let operand = |place| {
+            let code = number(&mut body);
+            let change = (code >> 2 ^ (code >> 1 & 1).wrapping_neg()) as u32;
+            if code & 1 == 0 {
+                let near = change.wrapping_add(current);
+                current = current.max(near);
+                return near;
+            }
+            let far = last.entry((op, place)).or_default();
+            *far = far.wrapping_add(change);
+            if matches!((op, place), (op::FUNCTION, 1) | (op::LABEL, 0)) {
+                current = *far;
+            }
+            *far
+        };
+        instructions.push(Instruction { op, operands: (0..count).map(operand).collect() });
     }
     Module::new(bound, instructions)
 }

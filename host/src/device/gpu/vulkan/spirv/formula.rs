@@ -9,6 +9,7 @@ use super::{
     module::{Id, Instruction, Module},
     op,
 };
+use crate::device::gpu::launch::Rough;
 
 struct Writer<'a> {
     module: &'a mut Module,
@@ -20,7 +21,7 @@ struct Writer<'a> {
     body: Vec<Instruction>,
 }
 
-pub fn write(module: &mut Module, expr: &Expr) {
+pub fn write(module: &mut Module, expr: &Expr, is_epilogue: bool) {
     let formula = module.names["formula"];
     // Its one parameter and its first label follow it.
     let start = module.position(op::FUNCTION, |operands| operands[1] == formula);
@@ -33,12 +34,12 @@ pub fn write(module: &mut Module, expr: &Expr) {
     let mut writer =
         Writer { module, number, signed, unsigned, constants: Vec::new(), body: Vec::new() };
     let mut terms = Vec::<(DType, Id)>::new();
-    for (at, &(dtype, term)) in expr.terms().iter().enumerate() {
-        let value = match term {
+    for (&(dtype, term), rough) in expr.terms().iter().zip(Rough::forms(expr, is_epilogue)) {
+        let is_last = terms.len() + 1 == expr.terms().len();
+        let value = match (term, rough) {
+            (_, Some(rough)) => writer.rough(rough, &terms),
             // Storing rounds it.
-            Term::Cast(x)
-                if at + 1 == expr.terms().len() && dtype.is_half() && terms[x].0 == DType::F32 =>
-            {
+            (Term::Cast(x), _) if is_last && dtype.is_half() && terms[x].0 == DType::F32 => {
                 terms[x].1
             }
             _ => writer.term(dtype, term, inputs, &terms),
@@ -60,12 +61,7 @@ impl Writer<'_> {
         let value = |term: usize| earlier[term].1;
         match term {
             Term::Input(index) => self.add(op::COMPOSITE_EXTRACT, &[inputs, 0, index as u32]),
-            Term::Constant(bits) => {
-                let words = [bits, bits >> 32]
-                    .map(|it| self.constant(op::CONSTANT, self.unsigned, &[it as u32]));
-                let bits = self.constant(op::CONSTANT_COMPOSITE, self.number, &words);
-                self.call("Constant", dtype as u32, &[bits])
-            }
+            Term::Constant(bits) => self.literal(dtype, bits),
             Term::Cast(x) => self.cast(dtype, earlier[x].0, value(x)),
             Term::Select(test, a, b) => {
                 self.call("Select", earlier[test].0 as u32, &[test, a, b].map(value))
@@ -97,6 +93,26 @@ impl Writer<'_> {
                 self.apply(&name, [dtype, within], &[earlier[a], earlier[b]])
             }
         }
+    }
+
+    fn rough(&mut self, rough: Rough, earlier: &[(DType, Id)]) -> Id {
+        let single = DType::F32 as u32;
+        match rough {
+            Rough::Curve(curve, x) => {
+                self.call(&format!("Rough{curve:?}"), single, &[earlier[x].1])
+            }
+            Rough::Times(x, factor) => {
+                let factor = self.literal(DType::F32, factor.to_bits().into());
+                self.call("Mul", single, &[earlier[x].1, factor])
+            }
+        }
+    }
+
+    fn literal(&mut self, dtype: DType, bits: u64) -> Id {
+        let words =
+            [bits, bits >> 32].map(|it| self.constant(op::CONSTANT, self.unsigned, &[it as u32]));
+        let bits = self.constant(op::CONSTANT_COMPOSITE, self.number, &words);
+        self.call("Constant", dtype as u32, &[bits])
     }
 
     /// A function that is worked out `within` one type, and rounded to `dtype`.

@@ -75,9 +75,11 @@ fn define(module: &mut Module, definition: &Definition) {
             module.set("RESULTS", results.len() as u64);
             module.set("OPERANDS", operands.len() as u64);
             module.set("TENSORS", operands.len() as u64 + 1);
-            module.set("OPERAND_TYPES", operands.iter().rfold(0, |all, &it| all << 8 | it as u64));
+            let types = operands.iter().rfold(0, |all, &it| all << 8 | it as u64);
+            module.set("LOW_TYPES", types & u64::from(u32::MAX));
+            module.set("HIGH_TYPES", types >> 32);
             module.set("Output", expr.dtype() as u64);
-            formula::write(module, expr);
+            formula::write(module, expr, !results.is_empty());
         }
     }
 }
