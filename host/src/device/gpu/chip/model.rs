@@ -74,6 +74,8 @@ pub struct Chip {
     /// The cycles that it costs the whole chip to write a float to memory and read it back. Next to
     /// nothing with a large cache, but an APU has a small one in front of ordinary DRAM.
     pub spill_cycles: f64,
+    /// What a launch that waits for the last one costs, beyond what it does in a graph of HIP or CUDA.
+    pub barrier_cycles: f64,
 }
 
 impl Chip {
@@ -95,6 +97,7 @@ impl Chip {
             unit_lanes,
             matrix_rates,
             spill_cycles,
+            barrier_cycles: 0.0,
         }
     }
 

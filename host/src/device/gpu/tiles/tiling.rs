@@ -117,8 +117,9 @@ impl Tiling {
         let waiting = (turns / self.tile.resident(chip) as f64).ceil()
             * (costs.latency[0] + steps * costs.latency[1]);
         let partial_sums = copies * sizes.m as f64 * sizes.n as f64;
-        let joining =
-            costs.joining[0] + partial_sums * (costs.joining[1] / units + chip.spill_cycles);
+        let joining = costs.joining[0]
+            + chip.barrier_cycles
+            + partial_sums * (costs.joining[1] / units + chip.spill_cycles);
         busy + waiting + if self.splits > 1 { joining } else { 0.0 }
     }
 }

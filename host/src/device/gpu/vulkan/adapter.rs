@@ -16,6 +16,8 @@ const NVIDIA: u32 = 0x10de;
 /// What the shaders need of a block.
 const LEAST_SHARED_BYTES: u32 = 32 << 10;
 const LEAST_THREADS: u32 = 512;
+/// As measured on an NVIDIA H200.
+const BARRIER_CYCLES: f64 = 2500.0;
 /// What it takes to read a dma-buf.
 pub const DMA_BUF_EXTENSIONS: [&CStr; 3] = [
     khr::external_memory_fd::NAME,
@@ -261,6 +263,7 @@ impl Adapter {
         let (is_nvidia, unit) = (self.properties.vendor_id == NVIDIA, self.matrix_unit);
         let units = self.compute_units.unwrap_or(MID_SIZED_APU);
         let chip = Chip::new(is_nvidia, Some(unit), self.wave_size, units);
+        let chip = Chip { barrier_cycles: BARRIER_CYCLES, ..chip };
         Hardware {
             name: self.chip_name(),
             target: None,

@@ -154,6 +154,12 @@ void accumulate(const Type Sum, inout Quad sum, const Quad more) {
 #define to_real to_f32
 #endif
 
+// The hardware's own exponential is exact enough for a sum, since below zero results only get smaller.
+Real share_of_peak(const Real x, const Real peak) {
+    precise const Real below = x - peak;
+    return REAL == F32 ? exp(float(below)) : Exp(below);
+}
+
 Real load_real(const Type t, const Address start, const int offset) { return to_real(t, load(t, start, offset)); }
 
 void store_real(const Type t, const Address start, const int offset, const Real x) {

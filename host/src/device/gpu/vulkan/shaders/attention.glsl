@@ -86,11 +86,7 @@ Real score(inout Softmax softmax, const ivec2 seen, const int key, const Real pr
     return is_seen ? whole : -INFINITY;
 }
 
-// The hardware's own is exact enough below zero, where results only get smaller.
-Real relative_weight(const Softmax softmax, const Real score) {
-    precise const Real below = score - (softmax.peak == -INFINITY ? 0 : softmax.peak);
-    return REAL == F32 ? exp(float(below)) : Exp(below);
-}
+Real relative_weight(const Softmax softmax, const Real score) { return share_of_peak(score, softmax.peak == -INFINITY ? 0 : softmax.peak); }
 
 // Takes in the largest of some new scores, and returns what earlier sums must be scaled by.
 Real raise(inout Softmax softmax, const Real highest) {

@@ -10,6 +10,8 @@
 // and has AT_ONCE keys and values on their way.
 const int LANES = 16, COLUMNS = 4 * LANES, TEAMS = THREADS / LANES, AT_ONCE = 4;
 
+REDUCER(team_sums, Real4, PLUS)
+
 void main() {
     const Team lanes = Team(LANES, 1), same_columns = Team(TEAMS, LANES);
     const int query = find_head(), column = GRID_ROW * COLUMNS + 4 * member_of(lanes);
@@ -28,15 +30,14 @@ void main() {
                 scores[i] += dot(left, reals_of(Element, quad_of(KEYS, first + i * TEAMS, keys.y, at, a.head_size)));
             }
         }
-        UNROLLED for (int i = 0; i < AT_ONCE; i++) {
-            scores[i] = score(softmax, keys, first + i * TEAMS, team_sum(lanes, scores[i]), mask_of(query, first + i * TEAMS));
-        }
+        scores = team_sums(lanes, scores);
+        UNROLLED for (int i = 0; i < AT_ONCE; i++) scores[i] = score(softmax, keys, first + i * TEAMS, scores[i], mask_of(query, first + i * TEAMS));
         sums *= raise(softmax, Max(Max(scores.x, scores.y), Max(scores.z, scores.w)));
         UNROLLED for (int i = 0; i < AT_ONCE; i++) sums += weigh(softmax, scores[i]) * reals_of(Element, values[i]);
     }
 
     sums *= raise(softmax, team_max(same_columns, softmax.peak));
     const Real factor = final_factor(same_columns, softmax, query);
-    UNROLLED for (int i = 0; i < 4; i++) sums[i] = team_sum(same_columns, sums[i]);
+    sums = team_sums(same_columns, sums);
     if (member_of(same_columns) == 0) store_result(query, column, sums, factor);
 }

@@ -44,20 +44,33 @@ void clear_sums() {
     UNROLLED for (int i = 0; i < sums.length(); i++) sums[i] = SumFragment(SUM)(0);
 }
 
-void add_products() {
-    UNROLLED for (int k = 0; k < TILE_K; k += FRAGMENT_K) {
-        // Left alone, NVIDIA's compiler reads all fragments first, and has registers for fewer blocks.
-        if (k > 0 && FRAGMENTS_M * FRAGMENTS_N >= 8) subgroupBarrier();
-        const int first = k / PER_CHUNK;
-        RightFragment(RIGHT) right[FRAGMENTS_N];
-        UNROLLED for (int j = 0; j < FRAGMENTS_N; j++) coopMatLoad(right[j], lds, first + (TILE_M + wave_column(j)) * PITCH, PITCH, BY_COLUMNS);
-        UNROLLED for (int i = 0; i < FRAGMENTS_M; i++) {
-            if (i == 2 && THREADS > 4 * WAVE_SIZE) subgroupBarrier();
-            LeftFragment(LEFT) left;
-            coopMatLoad(left, lds, first + wave_row(i) * PITCH, PITCH, BY_ROWS);
-            UNROLLED for (int j = 0; j < FRAGMENTS_N; j++) sums[i * FRAGMENTS_N + j] = coopMatMulAdd(left, right[j], sums[i * FRAGMENTS_N + j]);
-        }
+RightFragment(RIGHT) right[FRAGMENTS_N];
+
+// For the rows of fragments `from` one `to` another, at a `chunk` of their lines.
+void add_rows(const int from, const int to, const int chunk) {
+    UNROLLED for (int i = from; i < to; i++) {
+        LeftFragment(LEFT) left;
+        coopMatLoad(left, lds, chunk + wave_row(i) * PITCH, PITCH, BY_ROWS);
+        UNROLLED for (int j = 0; j < FRAGMENTS_N; j++) sums[i * FRAGMENTS_N + j] = coopMatMulAdd(left, right[j], sums[i * FRAGMENTS_N + j]);
     }
+}
+
+// Left alone, NVIDIA's compiler reads all fragments first, and has registers for fewer blocks. It moves no
+// read over a barrier, and the largest tile needs one more of those.
+void add_fragments(const int chunk) {
+    const int FIRST_ROWS = TILE_M * TILE_N >= 128 * 128 ? FRAGMENTS_M / 2 : FRAGMENTS_M;
+    UNROLLED for (int j = 0; j < FRAGMENTS_N; j++) coopMatLoad(right[j], lds, chunk + (TILE_M + wave_column(j)) * PITCH, PITCH, BY_COLUMNS);
+    add_rows(0, FIRST_ROWS, chunk);
+    if (FIRST_ROWS < FRAGMENTS_M) subgroupBarrier(), add_rows(FIRST_ROWS, FRAGMENTS_M, chunk);
+}
+
+void add_products() {
+    const int STEP = FRAGMENT_K / PER_CHUNK;
+    add_fragments(0);
+    if (FRAGMENTS_M * FRAGMENTS_N >= 8) subgroupBarrier();
+    // The largest tiles have two steps. A loop around their barriers would be unrolled too late.
+    if (CHUNKS == 2 * STEP) add_fragments(STEP);
+    else UNROLLED for (int chunk = STEP; chunk < CHUNKS; chunk += STEP) add_fragments(chunk);
 }
 
 void write_rows(const int pass) {

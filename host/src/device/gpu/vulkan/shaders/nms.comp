@@ -55,6 +55,9 @@ float overlap(const vec4 first, const vec4 second) {
     return Div(both, either);
 }
 
+// So many scores are on their way at a time.
+const int AT_ONCE = 8;
+
 void main() {
     const Offsets offsets = locate_class(BLOCK);
     const Address boxes = place(F32, a.boxes, offsets.of[0]), scores = place(F32, a.scores, offsets.of[1]);
@@ -64,11 +67,15 @@ void main() {
 
     Candidate best = NONE;
     int listed = 0;
-    for (int position = THREAD; position < a.count; position += THREADS) {
-        const float score = load_float(scores, position * a.score_stride);
-        if (isnan(score) || (a.least_score != 0 && !(score > least_score))) continue;
-        store_int(list, THREADS * listed++, position);
-        best = better(best, Candidate(floatBitsToInt(score), position));
+    ROLLED for (int first = THREAD; first < a.count; first += AT_ONCE * THREADS) {
+        float own[AT_ONCE];
+        UNROLLED for (int i = 0; i < AT_ONCE; i++) own[i] = load_float(scores, min(first + i * THREADS, a.count - 1) * a.score_stride);
+        UNROLLED for (int i = 0; i < AT_ONCE; i++) {
+            const int position = first + i * THREADS;
+            if (position >= a.count || isnan(own[i]) || (a.least_score != 0 && !(own[i] > least_score))) continue;
+            store_int(list, THREADS * listed++, position);
+            best = better(best, Candidate(floatBitsToInt(own[i]), position));
+        }
     }
 
     int slot = 0;

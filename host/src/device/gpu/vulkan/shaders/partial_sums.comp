@@ -20,17 +20,8 @@ ARGUMENTS {
 
 // So many parts are on their way at a time.
 const int AT_ONCE = 8;
-Packed parts[AT_ONCE];
 
 Address part_of(const int split, const int offset) { return place(Sum, a.partials, split * a.split_stride + offset); }
-
-void load_parts(const int first, const int offset) {
-    UNROLLED for (int i = 0; i < AT_ONCE; i++) parts[i] = first + i < a.splits ? load_aligned(Sum, part_of(first + i, offset)) : ZEROS;
-}
-
-void add_parts(inout Quad sum) {
-    UNROLLED for (int i = 0; i < AT_ONCE; i++) accumulate(Sum, sum, wide(Sum, parts[i]));
-}
 
 void main() {
     int row = THREAD_IN_GRID;
@@ -41,9 +32,12 @@ void main() {
     const int offset = row * a.result.columns + column;
     if ((a.result.columns & 3) == 0) {
         // Parts are added in the turn after their loads, which a compiler therefore cannot put off.
-        load_parts(0, offset);
-        ROLLED for (int split = AT_ONCE; split < a.splits; split += AT_ONCE) add_parts(sum), load_parts(split, offset);
-        add_parts(sum);
+        Packed parts[AT_ONCE];
+        UNROLLED for (int i = 0; i < AT_ONCE; i++) parts[i] = ZEROS;
+        ROLLED for (int split = 0; split < a.splits + AT_ONCE; split += AT_ONCE) {
+            UNROLLED for (int i = 0; i < AT_ONCE; i++) accumulate(Sum, sum, wide(Sum, parts[i]));
+            UNROLLED for (int i = 0; i < AT_ONCE; i++) parts[i] = split + i < a.splits ? load_aligned(Sum, part_of(split + i, offset)) : ZEROS;
+        }
     } else {
         ROLLED for (int split = 0; split < a.splits; split++) accumulate(Sum, sum, wide(Sum, load_quad(Sum, part_of(split, offset), 1, count)));
     }

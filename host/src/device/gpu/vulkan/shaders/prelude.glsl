@@ -28,16 +28,16 @@ layout(binding = 0, scalar) uniform StartOfArguments { Part dispatched; int argu
 // A zero that no compiler knows.
 int hidden_zero() { return dispatched.grid_rows >> 31; }
 
-// A wave would wait for the arguments' lines one after another, so each starts by asking for another of them.
-int own_block() {
+// Neighbours by this number are neighbours in a wave, which Vulkan does not promise of its own.
+int thread_number() {
+    // A wave would wait for the arguments' lines one after another, so each starts by asking for another of them.
     int touched = 0;
     UNROLLED for (int line = 0; line < 4; line += THREADS / WAVE_SIZE) touched |= argument_words[64 * (line + gl_SubgroupID & 3)];
-    return dispatched.first_block + int(gl_WorkGroupID.x) + (touched & hidden_zero());
+    return int(gl_SubgroupID * WAVE_SIZE + gl_SubgroupInvocationID + (touched & hidden_zero())) & THREADS - 1;
 }
 
-// Neighbours by this number are neighbours in a wave, which Vulkan does not promise of its own.
-#define THREAD int((gl_SubgroupID * WAVE_SIZE + gl_SubgroupInvocationID) & (THREADS - 1))
-#define BLOCK own_block()
+int THREAD = thread_number();
+#define BLOCK (dispatched.first_block + int(gl_WorkGroupID.x))
 #define GRID_ROW int(gl_WorkGroupID.y)
 #define GRID_ROWS dispatched.grid_rows
 #define THREAD_IN_GRID (BLOCK * THREADS + THREAD)

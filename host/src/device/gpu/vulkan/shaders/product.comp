@@ -16,7 +16,7 @@ const int THREADS_M = TILE_M / THREAD_M, THREADS_N = TILE_N / THREAD_N, SLICE_K 
 const int K_QUADS = TILE_K / 4, N_QUADS = TILE_N / 4;
 const int LEFT_TURNS = TURNS_FOR(TILE_M, K_QUADS), RIGHT_TURNS = TURNS_FOR(TILE_K, N_QUADS);
 
-// LDS is counted in quads. A stage has the left operand transposed, so that one read gives a thread four
+// LDS is counted in quads. A STAGE has the left operand transposed, so that one read gives a thread four
 // rows, with padding after each four steps of K that sends a wave's writes to different banks.
 const int LEFT_PITCH = TILE_M + (TILE_K <= 16 ? 2 : 1), RIGHT_AT = K_QUADS * LEFT_PITCH;
 const int STAGE = RIGHT_AT + TILE_K * N_QUADS;

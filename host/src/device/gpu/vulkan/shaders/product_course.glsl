@@ -5,10 +5,14 @@
 // for more blocks. Results leave through it too, PASS_ROWS at a time, so that stores coalesce.
 
 const int ROW_QUADS = TILE_N / 4, STORE_TURNS = TURNS_FOR(PASS_ROWS, ROW_QUADS);
-const int MOST_AT_ONCE = OPERANDS <= 3 ? 4 : OPERANDS <= 5 ? 2 : 1, AT_ONCE = STORE_TURNS < MOST_AT_ONCE ? STORE_TURNS : MOST_AT_ONCE;
-// The epilogue's first operands are fetched before a pass, or for a small tile with those of its first step.
-const bool FETCHES_EARLY = PASS_ROWS == TILE_M && STORE_TURNS == AT_ONCE && AT_ONCE <= 2;
-Pending pending[AT_ONCE];
+// The rows whose operands are on their way at once, as far as registers allow.
+const int MOST_AT_ONCE = OPERANDS <= (TILE_M * TILE_N < 128 * 128 ? 3 : 1) ? 4 : OPERANDS <= 5 ? 2 : 1;
+const int AT_ONCE = STORE_TURNS < MOST_AT_ONCE ? STORE_TURNS : MOST_AT_ONCE;
+// A small tile fetches the epilogue's operands with those of its first step, and so waits once less.
+const int PASSES = TILE_M / PASS_ROWS;
+const bool FETCHES_EARLY = PASSES * STORE_TURNS <= 2 && MOST_AT_ONCE > 1;
+const int PENDING = FETCHES_EARLY ? PASSES * AT_ONCE : AT_ONCE;
+Pending pending[PENDING];
 
 // This thread's first column of the output, and how many there are from it on.
 int own_column() { return product.of[3] + first_column + 4 * item_among(ROW_QUADS); }
@@ -23,14 +27,16 @@ int row_for(const int top, const int turn) {
 
 // With a branch around it, each load would be waited for before the next began.
 void fetch_rows(const int top, const int turn) {
-    UNROLLED for (int i = 0; i < AT_ONCE; i++) pending[i] = fetch(true, max(row_for(top, turn + i), 0), own_column(), 4);
+    UNROLLED for (int i = 0; i < PENDING; i++) {
+        pending[i] = fetch(true, max(row_for(top + i / AT_ONCE * PASS_ROWS, turn + i % AT_ONCE), 0), own_column(), 4);
+    }
 }
 
 void store_rows(const int top) {
     const int quad = item_among(ROW_QUADS), column = own_column(), count = columns_left();
     if (stores_whole()) {
         ROLLED for (int turn = 0; turn < STORE_TURNS; turn += AT_ONCE) {
-            if (turn > 0) fetch_rows(top, turn);
+            if (!FETCHES_EARLY) fetch_rows(top, turn);
             UNROLLED for (int i = 0; i < AT_ONCE; i++) {
                 if (row_for(top, turn + i) >= 0) finish(true, pending[i], Sum, finished_sums(line_in(turn + i, ROW_QUADS), quad));
             }
@@ -64,11 +70,11 @@ void main() {
         barrier();
         deliver();
     } while (k < k_end);
-    ROLLED for (int pass = 0; pass < TILE_M / PASS_ROWS; pass++) {
-        if (!FETCHES_EARLY && stores_whole()) fetch_rows(first_row + pass * PASS_ROWS, 0);
+    ROLLED for (int pass = 0; pass < PASSES; pass++) {
         barrier();
         write_rows(pass);
         barrier();
         store_rows(first_row + pass * PASS_ROWS);
+        if (PENDING > AT_ONCE) pending[0] = pending[PENDING - 1];
     }
 }

@@ -57,7 +57,7 @@ void main() {
             const Placed earlier = load_placed(Value, a.parts, at * a.output_count + own);
             found = join(found, Found(earlier.value, earlier.place));
         }
-    } else if (a.elements.inner_rank == 0) {
+    } else if (a.elements.inner_rank == 0 && a.size > 2 * stride) {
         // It counts what is left, which cannot overflow.
         ROLLED for (int left = a.size - first; left > 0; left -= AT_ONCE * stride) {
             Number elements[AT_ONCE];
