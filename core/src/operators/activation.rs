@@ -94,13 +94,14 @@ pub fn gelu(op: Op) -> Result<Var> {
     plain(op, if approximate { tanh_gelu } else { exact_gelu })
 }
 
+/// Both forms halve the factor and not the product, which could overflow.
 pub fn exact_gelu(x: Var) -> Var {
-    x * ((x * SQRT_2.recip()).unary(Unary::Erf) + 1) * 0.5
+    x * (((x * SQRT_2.recip()).unary(Unary::Erf) + 1) * 0.5)
 }
 
 pub fn tanh_gelu(x: Var) -> Var {
     let inner = (x * x * x * 0.044_715 + x) * libm::sqrt(FRAC_2_PI);
-    x * (inner.unary(Unary::Tanh) + 1) * 0.5
+    x * ((inner.unary(Unary::Tanh) + 1) * 0.5)
 }
 
 pub fn shrink(op: Op) -> Result<Var> {

@@ -214,3 +214,12 @@ fn suppression_drops_a_box_for_its_score_only_under_a_threshold() {
         &[("all", &rows(&[4.0, 0.0, 3.0, 5.0, 1.0, 2.0])), ("above", &rows(&[4.0, 0.0, 3.0, 5.0]))],
     );
 }
+
+#[test]
+fn gelu_of_the_largest_numbers_is_finite() {
+    let x = floats(&[2], &[f32::MAX, f32::MIN]);
+    let gelu =
+        |output, form: &'static str| Node::new("Gelu", &["x"], output).with("approximate", form);
+    let nodes = [gelu(&["exact"], "none"), gelu(&["near"], "tanh")];
+    check(&nodes, &[("x", &x)], &[("exact", &[f32::MAX, 0.0]), ("near", &[f32::MAX, 0.0])]);
+}
