@@ -245,7 +245,10 @@ fn reductions() -> Vec<Case> {
             let root_mean_square = x
                 .swap(0, 1)
                 .apply(Primitive::Normalize { axis: 1, epsilon: 1e-5, center: false }, &[]);
+            // With no variance, a rounding error in the mean would be all of the result.
+            let level = Primitive::Normalize { axis: 2, epsilon: 1e-12, center: true };
             vec![
+                x.max(1000.1).apply(level, &[]) + 1.0,
                 spelt_out * s.weights(&[width]) + s.weights(&[width]),
                 root_mean_square * s.weights(&[2, 1]),
             ]

@@ -1,5 +1,6 @@
 // Normalises the lines of a dense tensor, a team to a line. The mean is taken out before squares
-// are summed, which keeps the variance exact.
+// are summed, which keeps the variance exact. It is measured from the line's first element, so that
+// what all elements share adds no rounding error.
 //
 // Given: the types Element and Result, and Formula.
 
@@ -19,40 +20,41 @@ using Real = Wide<Element>;
 // The quads of a line that a thread can hold, with the epilogue's operands for each.
 constexpr int HELD = sizeof(Formula::Operands) + sizeof(Quad<Real>) <= 64 ? 4 : 1;
 
-// A thread's share of the sum of `x - shift` over a line, or of its square.
+// A thread's share of the sum of `x - origin - shift` over a line, or of its square.
 struct Deviations {
     bool squared;
-    Real shift, sum;
+    Real origin, shift, sum;
 
     // `count` elements lie from the quad's first on.
     DEVICE void add(Quad<Element> quad, int count) {
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            const Real x = i < count ? wide(quad.at[i]) - shift : 0;
+            const Real x = i < count ? wide(quad.at[i]) - origin - shift : 0;
             sum = squared ? multiply_add(x, x, sum) : sum + x;
         }
     }
 };
 
-// A line's mean, and the factor that gives it a variance of 1.
+// A line's mean from an origin, and the factor that gives it a variance of 1.
 struct Moments {
-    Real mean, scale;
+    Real origin, mean, scale;
 
     // `visit` adds each of this thread's quads to some Deviations.
-    template <class Visit> static DEVICE Moments of(const Arguments& a, Visit visit) {
+    template <class Visit> static DEVICE Moments of(const Arguments& a, const Element* line, Visit visit) {
+        const Real origin = a.center ? wide(*line) : 0;
         const auto mean_of = [&](bool squared, Real shift) {
-            Deviations own = {squared, shift, 0};
+            Deviations own = {squared, origin, shift, 0};
             visit(own);
             return a.team.reduce(own.sum, Plus{}) / a.length;
         };
         const Real mean = a.center ? mean_of(false, 0) : 0;
-        return {mean, 1 / op::Sqrt(mean_of(true, mean) + a.epsilon)};
+        return {origin, mean, 1 / op::Sqrt(mean_of(true, mean) + a.epsilon)};
     }
 
     DEVICE Quad<Result> apply(Quad<Element> stored) const {
         Quad<Real> quad = converted<Real>(stored);
 #pragma unroll
-        for (int i = 0; i < 4; i++) quad.at[i] = (quad.at[i] - mean) * scale;
+        for (int i = 0; i < 4; i++) quad.at[i] = (quad.at[i] - origin - mean) * scale;
         return converted<Result>(quad);
     }
 };
@@ -68,7 +70,7 @@ DEVICE void normalize_held(const Arguments& a, const Element* line, int number, 
         quads[turn] = load_aligned(line + column(turn));
         pending[turn] = a.result.fetch<true>(number, column(turn), 4);
     }
-    const Moments moments = Moments::of(a, [&](Deviations& own) {
+    const Moments moments = Moments::of(a, line, [&](Deviations& own) {
 #pragma unroll
         for (int turn = 0; turn < HELD; turn++) own.add(quads[turn], a.length - column(turn));
     });
@@ -80,7 +82,7 @@ DEVICE void normalize_held(const Arguments& a, const Element* line, int number, 
 
 // For any line. The later passes find it in the cache.
 DEVICE void normalize_streamed(const Arguments& a, const Element* line, int number, bool stores) {
-    const Moments moments = Moments::of(a, [&](Deviations& own) {
+    const Moments moments = Moments::of(a, line, [&](Deviations& own) {
         for (int at = 4 * a.team.member(); at < a.length; at += 4 * a.team.size) {
             own.add(load_quad(line + at, 1, a.length - at), a.length - at);
         }

@@ -1,5 +1,6 @@
 // Normalises the lines of a dense tensor, a team to a line. The mean is taken out before squares
-// are summed, which keeps the variance exact.
+// are summed, which keeps the variance exact. It is measured from the line's first element, so that
+// what all elements share adds no rounding error.
 
 #version 460
 #extension GL_GOOGLE_include_directive : require
@@ -30,8 +31,15 @@ Real4 held[HELD];
 
 int column_of(const int turn) { return 4 * (member_of(a.team) + turn * a.team.size); }
 
+Real origin;
+
+Real4 from_origin(const Packed quad) {
+    precise const Real4 distances = reals_of(Element, quad) - origin;
+    return distances;
+}
+
 Real4 load_from(const Address line, const int column, const int count) {
-    return reals_of(Element, load_quad(Element, place(Element, line, column), 1, count));
+    return from_origin(load_quad(Element, place(Element, line, column), 1, count));
 }
 
 // The sum of `x - shift`, or of its square, over the first `count` of a quad.
@@ -73,7 +81,7 @@ void normalize_held(const Address line, const int own, const bool stores) {
         quads[turn] = load_aligned(Element, place(Element, line, column));
         pending[turn] = fetch(true, own, column, 4);
     }
-    UNROLLED for (int turn = 0; turn < HELD; turn++) held[turn] = reals_of(Element, quads[turn]);
+    UNROLLED for (int turn = 0; turn < HELD; turn++) held[turn] = from_origin(quads[turn]);
     const Real2 moments = moments_of(true, line);
     UNROLLED for (int turn = 0; turn < HELD; turn++) {
         if (stores && column_of(turn) < a.size) finish(true, pending[turn], REAL, normalized(held[turn], moments));
@@ -96,6 +104,7 @@ void main() {
     // Spare teams repeat the last line, since all must reach the barriers.
     const int own = min(number_of(a.team), a.lines - 1);
     const Address line = place(Element, a.source, own * a.size);
+    origin = a.center != 0 ? load_real(Element, line, 0) : 0;
     const bool stores = own == number_of(a.team);
     const bool has_quads = a.line_rows == 1 && (a.size & 3) == 0 && is_whole_quad(Element, a.source, 1, a.size) && is_whole(0, 4);
     if (has_quads && a.size <= 4 * HELD * a.team.size) normalize_held(line, own, stores);
