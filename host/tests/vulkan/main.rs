@@ -121,3 +121,16 @@ fn tuning_times_the_candidates() -> Result<()> {
     assert!(0 < own && own <= default, "{own} and {default} ns");
     Ok(())
 }
+
+#[test]
+#[ignore = "needs Vulkan"]
+fn a_search_for_convolutions_misses_no_library() -> Result<()> {
+    let graph = Graph::new([Node::new("Conv", &["x", "w"], &["y"])]).output("y");
+    let graph = graph.input("x", DType::F32, &[1, 2, 4, 4]);
+    let weights = Tensor::new(&[3, 2, 1, 1], &[0.5_f32; 6])?;
+    let mut options = vulkan();
+    options.set("miopen_conv_exhaustive_search", "1")?;
+    let session = Session::new(load(graph.initializer("w", weights)), &options)?;
+    assert_eq!(session.runtime().notes(), [""; 0]);
+    Ok(())
+}

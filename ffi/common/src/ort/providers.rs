@@ -112,7 +112,12 @@ pub(super) fn amd_device(index: usize) -> Result<DeviceChoice> {
     Ok(DeviceChoice::Vulkan)
 }
 
-/// The name of one of AMD's GPUs that Vulkan drives, or else the reason that HIP `failed` for.
+/// The name of one of AMD's GPUs that Vulkan drives, or else why it fails as HIP has `failed`.
 fn through_vulkan(index: usize, failed: Error) -> Result<String> {
-    Adapter::usable(index).ok().filter(|it| it.is_amd).map(|it| it.name).ok_or(failed)
+    let why = match Adapter::usable(index) {
+        Ok(Adapter { name, is_amd: true, .. }) => return Ok(name),
+        Ok(Adapter { name, .. }) => format!("{name} is not a GPU of AMD's"),
+        Err(why) => why.to_string(),
+    };
+    Err(Error::new(failed.kind(), format!("{failed}; nor does Vulkan serve: {why}")))
 }

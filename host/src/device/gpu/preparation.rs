@@ -118,6 +118,13 @@ impl<'a> GpuPreparation<'a> {
         if !(is_right && default.library || entry.fastest().0 == tried.name) {
             return Ok(Choice { tiling, library: false });
         }
+        if self.backend.vendor().is_none() {
+            self.note(format!(
+                "tuning chose MIOpen or rocBLAS for some steps, but what is compiled for {} takes \
+                 the fastest of Pumice's own kernels",
+                self.backend.name()
+            ));
+        }
         match self.library_version(step, true) {
             Some(version) if version != tried.version => {
                 Err(format!("it was timed against {}, not {version}", tried.version))
@@ -128,13 +135,6 @@ impl<'a> GpuPreparation<'a> {
 
     /// As [`Vendor::version`].
     pub(super) fn library_version(&self, step: &Step, is_expected: bool) -> Option<String> {
-        if self.backend.vendor().is_none() && is_expected {
-            self.note(format!(
-                "tuning chose MIOpen or rocBLAS for some steps, but what is compiled for {} takes \
-                 the fastest of Pumice's own kernels",
-                self.backend.name()
-            ));
-        }
         self.vendor()?.version(step, is_expected || self.prefers_libraries())
     }
 
@@ -172,7 +172,7 @@ impl<'a> GpuPreparation<'a> {
         let [left, right] = types;
         self.note(format!(
             "plain kernels serve in place of {unit} for {left} by {right}, which failed its test: \
-             {cause}"
+             {cause}; compile models for this GPU with `matrix_unit=0`"
         ));
         Ok(None)
     }
