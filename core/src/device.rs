@@ -196,6 +196,11 @@ pub trait Kernel: Send + Sync {
         false
     }
 
+    /// Whether it may also serve later steps of which the device would be told the same.
+    fn may_be_shared(&self) -> bool {
+        true
+    }
+
     /// Picks a variant. Compiles and packs nothing.
     fn plan(self: Arc<Self>, layouts: &Layouts) -> Result<Box<dyn Launch>>;
 }

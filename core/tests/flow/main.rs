@@ -13,3 +13,4 @@ mod recurrent;
 mod sequences;
 mod signal;
 mod support;
+mod twins;

@@ -69,6 +69,11 @@ impl Kernel for Padded {
         self.kernel.access(operand)
     }
 
+    /// The products are alike, and each is to have weights of its own.
+    fn may_be_shared(&self) -> bool {
+        false
+    }
+
     fn plan(self: Arc<Self>, layouts: &Layouts) -> Result<Box<dyn Launch>> {
         let workspace = if layouts.lean { 0 } else { self.workspace };
         Ok(Box::new(PaddedLaunch { launch: self.kernel.clone().plan(layouts)?, workspace }))

@@ -11,7 +11,7 @@ use super::{
     prepared::{COPY_TYPES, Placement, Prepared},
     schedule::{Scheduler, ShapeArithmetic},
     stages::{Control, Import, MAX_DEVICES, Routine, Stage, Task, Work},
-    twins::{Placed, Twins},
+    twins::{Likeness, Placed, Twins},
     weights::WeightNeeds,
 };
 use crate::{
@@ -209,7 +209,8 @@ impl Preparer<'_> {
         let packed_sizes = constants().map(|tensor| tensor.bytes().len().saturating_mul(64));
         let packed_bytes = packed_sizes.fold(0, usize::saturating_add);
         let scratch_bytes = if node.primitive.takes_weights() { scratch_bytes } else { 0 };
-        self.headroom.take_apart(KERNEL_BYTES.saturating_add(scratch_bytes))?;
+        let kernel_bytes = KERNEL_BYTES + Likeness::bytes(&node);
+        self.headroom.take_apart(kernel_bytes.saturating_add(scratch_bytes))?;
 
         let origin = node.origin.clone();
         let (task, device) = self.task(node).map_err(|error| error.at(origin))?;
@@ -311,14 +312,17 @@ impl Preparer<'_> {
     }
 
     fn kernel(&mut self, node: &Node) -> Result<Placed> {
-        if let Some(placed) = self.twins.find(node, &self.values) {
+        let likeness = Likeness::of(node, &self.values);
+        if let Some(placed) = likeness.as_ref().and_then(|likeness| self.twins.find(likeness)) {
             return Ok(placed);
         }
         let allowed = if self.options.allow_fallback { self.devices.len() } else { 1 };
         for device in 0..allowed {
             if let Some(kernel) = self.kernel_on(node, device)? {
                 let placed = (kernel, device);
-                self.twins.note(node, &placed, &self.values, &self.uses);
+                if let Some(likeness) = likeness {
+                    self.twins.note(likeness, &placed, &self.uses);
+                }
                 return Ok(placed);
             }
         }

@@ -1,71 +1,120 @@
-//! Finds steps that are alike and have the same weights, as the unrolled steps of a recurrent layer
-//! are. They share one kernel, and so one packed copy.
+//! Finds steps of which a device would be told the same, as in layers that are alike, or in the
+//! unrolled steps of a recurrent layer. They share one kernel. So their weights are packed once, and
+//! where their layouts are the same too, they are planned once.
 
-use alloc::{sync::Arc, vec::Vec};
+use alloc::{boxed::Box, sync::Arc, vec::Vec};
 
 use hashbrown::HashMap;
 
 use crate::{
-    device::{Access, Kernel},
-    facts::Dims,
+    device::Kernel,
+    facts::{Contents, Dim, Fact},
     graph::{Node, Value, Values},
     primitive::{Expr, Primitive},
     tensor::DType,
 };
 
-/// The operand that holds a product's weights.
-const WEIGHTS: usize = 1;
-/// The latest few kernels are enough, and keep weights with thousands of users linear.
-const REMEMBERED: usize = 8;
+/// A larger constant counts as weights, which are alike only if they are the same value.
+const MOST_COMPARED_BYTES: usize = 128;
+/// The latest few steps are enough for a layer, and keep the search linear in the graph.
+const REMEMBERED: usize = 128;
 
 /// A kernel and the number of its device.
 pub type Placed = (Arc<dyn Kernel>, usize);
 
 /// All that a device is told of a step.
 #[derive(PartialEq)]
-struct Likeness {
+pub struct Likeness {
+    facts: Description,
     primitive: Primitive,
     epilogue: Option<Expr>,
     half: Option<DType>,
-    /// Of each input and output: its type, its sizes, and which it is if it is a constant.
-    values: Vec<(DType, Option<Dims>, Option<Value>)>,
+}
+
+/// The facts of a step's inputs and outputs.
+#[derive(Default, PartialEq)]
+struct Description {
+    bytes: Vec<u8>,
+    weights: Vec<Value>,
 }
 
 impl Likeness {
-    fn of(node: &Node, values: &Values) -> Self {
-        let describe = |&value: &Value| {
-            let fact = &values[value];
-            (fact.dtype, fact.dims.clone(), fact.is_constant().then_some(value))
-        };
-        let values = node.inputs.iter().chain(&node.outputs).map(describe).collect();
-        Self {
-            primitive: node.primitive.clone(),
-            epilogue: node.epilogue.clone(),
-            half: node.half,
-            values,
+    /// A bound on the heap that one takes while it is remembered.
+    pub fn bytes(node: &Node) -> usize {
+        size_of::<(Self, Placed)>() + (node.inputs.len() + node.outputs.len()) * MOST_COMPARED_BYTES
+    }
+
+    /// `None` for a step whose kernel may keep a state of its own.
+    pub fn of(node: &Node, values: &Values) -> Option<Self> {
+        node.primitive.is_pure().then(|| {
+            let (mut facts, mut symbols) = (Description::default(), Vec::new());
+            for &value in node.inputs.iter().chain(&node.outputs) {
+                facts.add(value, &values[value], &mut symbols);
+            }
+            let (primitive, epilogue) = (node.primitive.clone(), node.epilogue.clone());
+            Self { facts, primitive, epilogue, half: node.half }
+        })
+    }
+
+    fn first_weights(&self) -> Option<Value> {
+        self.facts.weights.first().copied()
+    }
+}
+
+impl Description {
+    fn add(&mut self, value: Value, fact: &Fact, symbols: &mut Vec<Dim>) {
+        self.bytes.extend([fact.dtype as u8, fact.rank().map_or(u8::MAX, |rank| rank as u8)]);
+        // A device learns of symbols only which are equal, so each stands for its first place.
+        for &dim in fact.dims.iter().flatten() {
+            let number = dim.fixed().unwrap_or_else(|| {
+                symbols.push(dim);
+                symbols.iter().take_while(|&&earlier| earlier != dim).count() as i64
+            });
+            self.bytes.push(dim.fixed().is_some().into());
+            self.bytes.extend(number.to_ne_bytes());
+        }
+        match &fact.contents {
+            Contents::Unknown | Contents::Symbolic(_) => self.bytes.push(b'?'),
+            Contents::Constant(tensor)
+                if tensor.layout().is_dense()
+                    && tensor.layout().dense_bytes() <= MOST_COMPARED_BYTES =>
+            {
+                self.bytes.push(b'=');
+                self.bytes.extend_from_slice(&tensor.bytes()[tensor.layout().byte_span()]);
+            }
+            Contents::Constant(_) | Contents::Quantized(_) => {
+                self.bytes.push(b'w');
+                self.weights.push(value);
+            }
         }
     }
 }
 
-/// For weights that are yet to be used again, the steps that have packed them.
+/// The steps that a later one may be like, by their first weights. The last used comes last.
 #[derive(Default)]
-pub struct Twins(HashMap<Value, Vec<(Likeness, Placed)>>);
+#[allow(clippy::vec_box, reason = "a list that grows then asks little of a small heap")]
+pub struct Twins(HashMap<Option<Value>, Vec<Box<(Likeness, Placed)>>>);
 
 impl Twins {
-    /// The kernel of an earlier step that serves `node` as well.
-    pub fn find(&self, node: &Node, values: &Values) -> Option<Placed> {
-        let earlier = self.0.get(node.inputs.get(WEIGHTS)?)?;
-        let own = Likeness::of(node, values);
-        earlier.iter().find(|(other, _)| *other == own).map(|(_, placed)| placed.clone())
+    /// The kernel of an earlier step that has this `likeness`.
+    pub fn find(&mut self, likeness: &Likeness) -> Option<Placed> {
+        let earlier = self.0.get_mut(&likeness.first_weights())?;
+        let at = earlier.iter().rposition(|twin| twin.0 == *likeness)?;
+        let twin = earlier.remove(at);
+        let placed = twin.1.clone();
+        earlier.push(twin);
+        Some(placed)
     }
 
-    /// Keeps the kernel of `node`, if it has packed weights that have more `uses` than this one.
-    pub fn note(&mut self, node: &Node, placed: &Placed, values: &Values, uses: &[usize]) {
-        let has_packed = node.primitive.is_product() && placed.0.access(WEIGHTS) == Access::Packed;
-        if has_packed && uses[node.inputs[WEIGHTS].index()] > 1 {
-            let earlier = self.0.entry(node.inputs[WEIGHTS]).or_default();
-            earlier.truncate(REMEMBERED - 1);
-            earlier.insert(0, (Likeness::of(node, values), placed.clone()));
+    /// Keeps a step's kernel, unless it has weights that have no more `uses` than this one.
+    pub fn note(&mut self, likeness: Likeness, placed: &Placed, uses: &[usize]) {
+        let are_reused = likeness.facts.weights.iter().all(|weights| uses[weights.index()] > 1);
+        if are_reused && placed.0.may_be_shared() {
+            let earlier = self.0.entry(likeness.first_weights()).or_default();
+            if earlier.len() == REMEMBERED {
+                earlier.remove(0);
+            }
+            earlier.push(Box::new((likeness, placed.clone())));
         }
     }
 }

@@ -21,6 +21,7 @@ pub struct GpuKernel {
     pub required_order: Arc<OrderRule>,
     pub output_order: fn(&[Layout], usize) -> Order,
     pub output_gaps: OutputGaps,
+    pub may_be_shared: bool,
     pub plan: Arc<Planner>,
 }
 
@@ -49,6 +50,7 @@ impl GpuKernel {
             required_order: Arc::new(|_, _| None),
             output_order: |_, rank| Order::row_major(rank),
             output_gaps: OutputGaps::None,
+            may_be_shared: true,
             plan: Arc::new(move |layouts| Ok(Box::new(plan(layouts)?))),
         }
     }
@@ -85,6 +87,10 @@ impl Kernel for GpuKernel {
             OutputGaps::BetweenPixels => layout.row_stride(1).is_some(),
             OutputGaps::Any => true,
         }
+    }
+
+    fn may_be_shared(&self) -> bool {
+        self.may_be_shared
     }
 
     fn plan(self: Arc<Self>, layouts: &Layouts) -> Result<Box<dyn Launch>> {

@@ -11,7 +11,7 @@ use pumice_core::{
 };
 
 use super::Subject;
-use crate::device::gpu::{GpuPreparation, choices};
+use crate::device::gpu::{GpuPreparation, choices, kernels::GpuKernel};
 use crate::system::lock;
 
 /// A step with real sizes.
@@ -108,6 +108,8 @@ impl Preparation for Watching<'_> {
             inputs: step.inputs.iter().copied().cloned().collect(),
             output: step.outputs[0].clone(),
         });
+        // Steps that share a kernel are planned, and so counted, once. That is the price of sharing weights.
+        let kernel = GpuKernel { may_be_shared: kernel.packed_operand.is_some(), ..kernel };
         let survey = self.survey.clone();
         // It declines to write into part of a larger tensor, since a bench's output is dense.
         Ok(Some(Arc::new(kernel.clone().with_plan(move |layouts| {
