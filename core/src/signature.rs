@@ -141,10 +141,14 @@ impl TensorSpec {
     /// Refuses a tensor of this type and shape for this input, unless it fits.
     pub fn check(&self, dtype: DType, shape: &Shape) -> Result<()> {
         let (name, fault) = (&self.name, if dtype == self.dtype { "shape" } else { "type" });
+        let [what, format] = match self.role {
+            Role::Frame(frame) => [" for a frame in ", frame.pixels.name()],
+            _ => [""; 2],
+        };
         ensure!(
             dtype == self.dtype && self.admits(shape),
             BadInput,
-            "input {name:?} has the wrong {fault}: expected {self}, found {dtype} {shape}"
+            "input {name:?} has the wrong {fault}{what}{format}: expected {self}, found {dtype} {shape}"
         );
         Ok(())
     }

@@ -75,6 +75,16 @@ pub struct Planes {
 }
 
 impl Pixels {
+    /// The format's usual name.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rgb => "RGB",
+            Self::Bgr => "BGR",
+            Self::Nv12(_) => "NV12",
+            Self::Yuyv(_) => "YUYV",
+        }
+    }
+
     /// How luma and chroma are encoded, unless the pixels are RGB.
     pub fn encoding(self) -> Option<YCbCr> {
         match self {
@@ -189,7 +199,12 @@ impl Frame {
             ),
         };
         let is_within = numbers.iter().all(|&number| number >= 0) && last < length;
-        ensure!(is_within, BadInput, "the frame's planes reach outside its {length} bytes");
+        let format = self.pixels.name();
+        ensure!(
+            is_within,
+            BadInput,
+            "as {format}, the frame's planes reach outside its {length} bytes"
+        );
         let [first, pitch, step, colour_step, chroma, chroma_pitch] =
             [first, pitch, step, 1, chroma, chroma_pitch].map(|it| it as isize * frame.strides[0]);
         Ok((crop, Planes { first, pitch, step, colour_step, chroma, chroma_pitch }))
@@ -247,8 +262,9 @@ impl Frame {
         ensure!(
             frame.len() == sizes.len() && frame.iter().zip(sizes).all(fits),
             BadInput,
-            "shape {} is not that of a frame in this format",
-            Show(frame)
+            "shape {} is not that of a frame in {}",
+            Show(frame),
+            self.pixels.name()
         );
         if let (Pixels::Nv12(_), Some(rows)) = (self.pixels, frame[0].size()) {
             let fault = "an NV12 frame has three rows for every two of the picture";

@@ -147,6 +147,13 @@ fn a_description_that_cannot_be_read_is_refused_with_its_cause() {
 }
 
 #[test]
+fn a_frame_of_another_format_is_refused_with_the_models_own() {
+    let rgb = Tensor::new(&[4, 4, 3], &[0_u8; 48]).unwrap();
+    let error = camera("cpu", "yuyv_bt601").run([("image", &rgb)]).map(drop).unwrap_err();
+    assert!(error.to_string().contains("wrong shape for a frame in YUYV"), "{error}");
+}
+
+#[test]
 fn planes_that_a_caller_describes_cannot_reach_outside_the_bytes() {
     let bytes = Tensor::new(&[24], &[0_u8; 24]).unwrap();
     for device in devices() {
