@@ -269,6 +269,8 @@ pub struct Buffers<'a> {
     /// Stops a launch on the host, which then fails with its error and leaves anything in the
     /// outputs. Every loop that can be long must ask it.
     pub interrupt: &'a Interrupt<'a>,
+    /// Which step of its program this is, for [`Error::in_step`](crate::Error::in_step).
+    pub step: u32,
 }
 
 /// Work for one device, done in order. A launch downcasts it to its device's own type.

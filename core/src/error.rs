@@ -1,5 +1,5 @@
 use alloc::string::String;
-use core::fmt;
+use core::{fmt, num::NonZeroU32};
 
 /// The result of everything in Pumice that can fail.
 pub type Result<T, E = Error> = core::result::Result<T, E>;
@@ -39,13 +39,15 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// One more than the number of a step that the message has yet to name.
+    step: Option<NonZeroU32>,
 }
 
 impl Error {
     /// An error of `kind`. The message starts in lower case and has no final full stop.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), step: None }
     }
 
     /// The cause.
@@ -53,10 +55,24 @@ impl Error {
         self.kind
     }
 
-    /// Says where the error happened, in front of what happened.
+    /// Says where the error happened, in front of what happened. One that is [of an earlier
+    /// step](Self::in_step) was only noticed there, and stays as it is.
     #[cold]
     pub fn at(self, place: impl fmt::Display) -> Self {
+        if self.step.is_some() {
+            return self;
+        }
         Self::formatted(self.kind, format_args!("{place}: {}", self.message))
+    }
+
+    /// Says which [`Buffers::step`](crate::device::Buffers::step) failed, for a device that finds out
+    /// after the launch has returned. The context then names its node.
+    pub fn in_step(self, step: u32) -> Self {
+        Self { step: NonZeroU32::MIN.checked_add(step), ..self }
+    }
+
+    pub(crate) fn take_step(&mut self) -> Option<usize> {
+        self.step.take().map(|after| after.get() as usize - 1)
     }
 
     /// The same message under another cause.

@@ -159,6 +159,7 @@ impl Layer {
             outputs: &[output.buffer_mut()],
             workspace: workspace.buffer_mut(),
             interrupt: &Default::default(),
+            step: 0,
         };
         queue.forget_recordings();
         let mut least = f64::MAX;

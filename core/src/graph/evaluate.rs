@@ -123,7 +123,7 @@ fn launch(step: &Step, layouts: &Layouts, operands: &[Buffer], outputs: &[Buffer
     let launch = portable::kernel(step).plan(layouts)?;
     let mut workspace = zeroed_bytes(launch.workspace_bytes())?;
     let workspace = Buffer::from_mut_slice(&mut workspace);
-    let buffers = Buffers { operands, outputs, workspace, interrupt: step.interrupt };
+    let buffers = Buffers { operands, outputs, workspace, interrupt: step.interrupt, step: 0 };
     // SAFETY: a portable launch checks each access against its buffer, and is done on return.
     unsafe { launch.enqueue(&mut ImmediateQueue, &buffers) }
 }

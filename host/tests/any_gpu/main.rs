@@ -14,7 +14,7 @@ use std::{env, thread};
 
 use models::*;
 use pumice::{
-    Bindings, Bound, DType, ErrorKind, Options, Result, RunOptions, Runtime, Session, Shape,
+    Bindings, Bound, DType, Error, ErrorKind, Options, Result, RunOptions, Runtime, Session, Shape,
     Tensor,
     gpu::{CallerStream, driver::Stream},
 };
@@ -213,18 +213,42 @@ fn a_run_joins_a_capture_of_the_callers_stream() -> Result<()> {
 #[test]
 #[ignore = "needs a GPU or the stand-in, named by PUMICE_DEVICE"]
 fn an_index_out_of_range_in_an_asynchronous_run_is_reported_by_the_wait() -> Result<()> {
-    let graph = Graph::new([Node::new("Gather", &["table", "index"], &["y"])])
-        .initializer("table", Tensor::new(&[3], &[1.0_f32, 2.0, 3.0])?)
-        .input("index", DType::I64, &[1]);
+    let graph =
+        Graph::new([Node { name: "g", ..Node::new("Gather", &["table", "index"], &["y"]) }])
+            .initializer("table", Tensor::new(&[3], &[1.0_f32, 2.0, 3.0])?)
+            .input("index", DType::I64, &[1]);
     let mut context = Session::new(load(graph.output("y")), &options())?.context();
-    for (index, outcome) in [(1_i64, Ok(())), (3, Err(ErrorKind::BadInput)), (2, Ok(()))] {
+    let refusal =
+        Error::new(ErrorKind::BadInput, "Gather \"g\": index 3 is outside an axis of size 3");
+    for (index, outcome) in [(1_i64, Ok(())), (3, Err(refusal)), (2, Ok(()))] {
         let index = [index];
         let inputs = &[pumice::view(&[1], &index)?.into()];
         // SAFETY: no memory of the GPU's is bound.
         unsafe { context.enqueue(Bindings { inputs, outputs: &[] }, RunOptions::default()) }?;
-        assert_eq!(context.wait(None).map_err(|error| error.kind()), outcome);
+        assert_eq!(context.wait(None), outcome);
     }
     assert_eq!(context.output(0)?.to_vec::<f32>(), [3.0]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU or the stand-in, named by PUMICE_DEVICE"]
+fn the_first_node_whose_index_is_out_of_range_is_named() -> Result<()> {
+    let gather = |name, inputs| Node { name, ..Node::new("Gather", inputs, &[name]) };
+    let graph =
+        Graph::new([gather("a", &["x", "i"]), gather("b", &["a", "j"]), gather("c", &["b", "k"])]);
+    let graph = ["i", "j", "k"].into_iter().fold(graph, |all, it| all.input(it, DType::I64, &[2]));
+    let model = load(graph.input("x", DType::F32, &[2]).output("c"));
+    let session = Session::new(model, &options().cpu_fallback(false).hip_graph(true))?;
+    let x = Tensor::new(&[2], &[1.0_f32, 2.0])?;
+    for (last, node, index) in
+        [([1_i64, 1, 7], "c", 7), ([1, 6, 7], "b", 6), ([5, 6, 7], "a", 5), ([1, 6, 1], "b", 6)]
+    {
+        let [i, j, k] = last.map(|last| Tensor::new(&[2], &[0, last]).unwrap());
+        let error = session.run([("x", &x), ("i", &i), ("j", &j), ("k", &k)]).unwrap_err();
+        let expected = format!("Gather {node:?}: index {index} is outside an axis of size 2");
+        assert_eq!(error.to_string(), expected);
+    }
     Ok(())
 }
 

@@ -60,3 +60,23 @@ fn a_cache_stays_on_the_gpu_from_token_to_token() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+#[ignore = "needs a GPU or the stand-in, named by PUMICE_DEVICE"]
+fn a_full_cache_and_a_wrong_length_are_refused_with_their_causes() -> Result<()> {
+    let session = Session::new(decoder(None), &options().cpu_fallback(false))?;
+    let (shape, empty) = ([1, 1, 4, WIDTH], [0.0_f32; 4 * WIDTH]);
+    let mut buffers = [upload(session.runtime(), &empty)?, upload(session.runtime(), &empty)?];
+    let [keys, values] = buffers.each_mut().map(|buffer| buffer.target());
+    let x = Tensor::new(&[1, 1, WIDTH], &rows(1, 0))?;
+    for (last, total, cause) in [(4, 5, "\"new_keys\" is full"), (3, 3, "whose `seqlens_k` must")] {
+        let (last, total) = (Tensor::new(&[1], &[last])?, Tensor::scalar(DType::I32, total));
+        let state = |memory| BoundTensor::new(DType::F32, &shape, memory);
+        let given = [x.borrow()?, last.borrow()?, total.borrow()?].map(BoundTensor::from);
+        let inputs = &[&given[..], &[state(keys)?, state(values)?]].concat();
+        let bindings = Bindings { inputs, outputs: &[None, Some(keys), Some(values)] };
+        let error = session.context().run_bound(bindings, RunOptions::default()).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+    Ok(())
+}

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 
 use super::{stages::Routine, weights::Weights};
 use crate::{
-    Limits, Result,
+    Error, Limits, Result,
     device::{Device, Kernel},
     ensure,
     graph::Value,
@@ -55,6 +55,14 @@ pub struct Placement {
 impl Prepared {
     pub fn host(&self) -> usize {
         self.devices.len() - 1
+    }
+
+    /// Names the node in an `error` that a device gave for an earlier launch.
+    pub fn locate(&self, mut error: Error) -> Error {
+        match error.take_step().and_then(|step| self.placement.get(step)) {
+            Some(Placement { origin, .. }) => error.at(origin),
+            None => error,
+        }
     }
 
     pub fn check_inputs<'a>(

@@ -294,7 +294,8 @@ impl Preparer<'_> {
             _ => self.kernel(&node).map(|(kernel, device)| (Work::Launched(kernel), device))?,
         };
         let weights = node.inputs.get(1).and_then(|&input| self.values[input].quantized());
-        let task = Task { quantized_bytes: weights.map(|it| it.packed_bytes()), node, work };
+        let quantized_bytes = weights.map(|it| it.packed_bytes());
+        let task = Task { node, work, step: self.placement.len() as u32, quantized_bytes };
         if !matches!(task.work, Work::Planned) {
             for &value in task.device_inputs().iter().chain(&task.node.outputs) {
                 self.ensure_copier(device, self.values[value].dtype)?;

@@ -65,6 +65,8 @@ pub struct Import {
 pub struct Task {
     pub node: Node,
     pub work: Work,
+    /// Its entry in the program's placement, if it is launched.
+    pub step: u32,
     /// The size of its weights as they came, if they are quantised and its kernel keeps them so.
     pub quantized_bytes: Option<usize>,
 }

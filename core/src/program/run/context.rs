@@ -114,7 +114,8 @@ impl Context {
     /// Returns once all that was enqueued is done, with any error that it met, unless
     /// `interrupt` comes first.
     pub fn wait(&mut self, interrupt: &Interrupt) -> Result<()> {
-        self.state.queues.wait(interrupt).inspect_err(|_| self.has_outputs = false)
+        let outcome = self.state.queues.wait(interrupt).inspect_err(|_| self.has_outputs = false);
+        outcome.map_err(|error| self.program.prepared.locate(error))
     }
 
     fn execute(
@@ -152,7 +153,7 @@ impl Context {
         if waits {
             outcome = outcome.and_then(|()| interrupt.check());
         }
-        outcome.inspect(|()| self.has_outputs = true)
+        outcome.inspect(|()| self.has_outputs = true).map_err(|error| program.locate(error))
     }
 
     /// Takes now the memory that a run on inputs of these shapes needs, so that it cannot fail for
@@ -216,8 +217,10 @@ impl Context {
         let (expected, found) = (memory.slot(value).layout.dense_bytes(), target.len());
         ensure!(found == expected, BadInput, "output {name:?} takes {expected} bytes, not {found}");
         let source = memory.block(BlockName::slot(value, device)).part(0, expected);
-        queues.copy((source, device), (target, target_device), interrupt)?;
-        if target.is_on_host() { Ok(()) } else { queues.wait(interrupt) }
+        queues
+            .copy((source, device), (target, target_device), interrupt)
+            .and_then(|()| if target.is_on_host() { Ok(()) } else { queues.wait(interrupt) })
+            .map_err(|error| self.program.prepared.locate(error))
     }
 
     /// A copy of an output of the last run.
@@ -248,7 +251,7 @@ impl Context {
 
     /// A device that was stuck may have finished since.
     fn check_usable(&mut self, interrupt: &Interrupt) -> Result<()> {
-        if self.state.queues.stuck.is_some() { self.state.queues.wait(interrupt) } else { Ok(()) }
+        if self.state.queues.stuck.is_some() { self.wait(interrupt) } else { Ok(()) }
     }
 }
 

@@ -123,10 +123,16 @@ impl<'a> Executor<'a, '_> {
         let (program, caller) = (self.program, self.caller);
         for (index, &value) in program.root.outputs.iter().enumerate() {
             let Some(target) = self.wanted_output(index) else { continue };
-            let RunState { memory, queues, .. } = &mut *self.state;
+            let RunState { memory, queues, output_spans, .. } = &mut *self.state;
             let Slot { layout, borrowed: None, .. } = memory.slot(value) else { continue };
             let name = &program.signature.outputs[index].name;
             let (needed, found) = (layout.dense_bytes(), target.buffer.len());
+            ensure!(
+                needed <= found || output_spans.inputs_in(target.span()) == 0,
+                BadInput,
+                "the state in output {name:?} is full: shape {} takes {needed} bytes, not {found}",
+                layout.shape
+            );
             ensure!(needed <= found, BadInput, "output {name:?} takes {needed} bytes, not {found}");
             let home = memory.home(value);
             let from = (memory.elements(value, home, caller), home);

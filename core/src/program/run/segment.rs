@@ -171,11 +171,12 @@ impl<'a> Launcher<'a> {
             action.places.iter().map(|&place| self.buffer(place)).collect();
         let (operands, outputs) = buffers.split_at(action.operand_count);
         let (workspace, interrupt) = (self.buffer(action.workspace), self.interrupt);
-        let buffers = Buffers { operands, outputs, workspace, interrupt };
+        let task = &self.segment.tasks[action.task];
+        let buffers = Buffers { operands, outputs, workspace, interrupt, step: task.step };
         // SAFETY: the plan laid these places out for this launch. The context keeps its blocks and
         // the program, with its kernels and weights, until its queues are idle.
         let launched = unsafe { action.launch.enqueue(queue, &buffers) };
-        launched.map_err(|error| error.at(&self.segment.tasks[action.task].node.origin))
+        launched.map_err(|error| error.at(&task.node.origin))
     }
 
     fn buffer(&self, place: Place) -> Buffer<'a> {

@@ -159,6 +159,7 @@ fn multiply(
         outputs: &[output_block.buffer_mut()],
         workspace: workspace.buffer_mut(),
         interrupt,
+        step: 0,
     };
     let (mut queue, mut bytes) = (device.open_queue()?, vec![0; output.dense_bytes()]);
     // SAFETY: the buffers hold the layouts that were planned for, and the queue keeps them.

@@ -234,6 +234,7 @@ impl Trial {
             outputs: &targets.iter_mut().map(Allocation::buffer_mut).collect::<Vec<_>>(),
             workspace: workspace.buffer_mut(),
             interrupt: &Default::default(),
+            step: 0,
         };
         // SAFETY: the buffers hold the layouts, and outlive the wait.
         unsafe { launch.enqueue(queue.as_mut(), &buffers) }.and(queue.wait(buffers.interrupt))?;

@@ -13,13 +13,14 @@ use super::{Axis, Scales, Walk};
 /// The largest size, stride or offset. Kernels count in `int`, and may overshoot by a tile.
 pub const LIMIT: usize = (1 << 31) - (1 << 20);
 
-/// Something whose address is known only when a launch is enqueued.
+/// An address, or a number of its size, that is known only when a launch is enqueued.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Base {
     Operand(usize),
     Output(usize),
     Workspace,
-    Fault,
+    FaultRecord,
+    Step,
 }
 
 /// A pointer field that is to hold the address `offset` bytes into `base`.
@@ -71,9 +72,9 @@ impl<'a> Arguments<'a> {
         self.pointer(Base::Workspace, offset)
     }
 
-    /// A pointer to the queue's `Fault`.
+    /// A `Fault`.
     pub fn fault(&mut self) -> &mut Self {
-        self.pointer(Base::Fault, 0)
+        self.pointer(Base::FaultRecord, 0).pointer(Base::Step, 1)
     }
 
     /// A pointer that is the same in every run.

@@ -101,7 +101,7 @@ impl Dispatch {
         self.variant.threads as u32
     }
 
-    /// Gives `launch` the kernel's argument struct for each launch. `fault` is the queue's `Fault`.
+    /// Gives `launch` the kernel's argument struct for each launch. `fault` is the queue's record.
     pub fn for_each_launch(
         &self,
         buffers: &Buffers,
@@ -116,7 +116,8 @@ impl Dispatch {
                 Base::Operand(index) => buffers.operands[index].address(),
                 Base::Output(index) => buffers.outputs[index].address(),
                 Base::Workspace => buffers.workspace.address(),
-                Base::Fault => fault,
+                Base::FaultRecord => fault,
+                Base::Step => Address(buffers.step as usize),
             };
             let address = (start.0 + offset) as u64;
             words[word..][..2].copy_from_slice(&[address as u32, (address >> 32) as u32]);

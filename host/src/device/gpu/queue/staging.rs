@@ -17,7 +17,7 @@ use super::SharedMemory;
 
 /// The room for copies that are under way.
 const COPY_BYTES: usize = 1 << 20;
-/// The size of `Fault` in `indexing.h`, which follows that room.
+/// The size of `Fault::Record` in `indexing.h`, which follows that room.
 const FAULT_BYTES: usize = 16;
 /// The pinned memory of one queue.
 pub const STAGING_BYTES: usize = rounded(COPY_BYTES + FAULT_BYTES);
@@ -117,12 +117,10 @@ impl Staging {
     /// Reports, once, a fault that a kernel raised. The queue must be idle.
     fn take_fault(&mut self) -> Result<()> {
         let fault = self.part(COPY_BYTES, FAULT_BYTES);
-        if fault.read(3) == [0; 4] {
-            return Ok(());
-        }
+        let Some(step) = u32::from_le_bytes(fault.read(3)).checked_sub(1) else { return Ok(()) };
         let (index, size) = (i64::from_le_bytes(fault.read(0)), i32::from_le_bytes(fault.read(2)));
         fault.write(0, [0; FAULT_BYTES]);
-        Err(stray_index(index, size))
+        Err(stray_index(index, size).in_step(step))
     }
 
     fn part(&self, offset: usize, bytes: usize) -> Buffer<'_> {

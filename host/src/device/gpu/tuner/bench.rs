@@ -105,6 +105,7 @@ impl<'a> Bench<'a> {
             outputs: &[output.buffer_mut()],
             workspace: workspace.buffer_mut(),
             interrupt: &Interrupt::default(),
+            step: 0,
         };
         // SAFETY: the buffers hold the problem's layouts, and the queue keeps them and the launch.
         let time = unsafe { self.check_and_time(&*launch, &buffers, best) };

@@ -11,7 +11,7 @@ struct Arguments {
     const u8* bytes;
     const int* crop;
     float* output;
-    Fault* fault;
+    Fault fault;
     // Each pair is across and then down.
     int size[2], sides[2];
     // Of bytes that their crop describes, in the place of `planes`.
@@ -55,7 +55,7 @@ DEVICE bool read_planes(const Arguments& a, Planes& p, int row, int column) {
     const bool is_negative = (p.first | p.pitch | p.step | p.chroma | p.chroma_pitch) < 0;
     const i64 last = is_negative ? -1 : YCBCR && cr > own ? cr : own;
     if (last < 0 || last >= a.length) {
-        *a.fault = {last, a.length, 1};
+        a.fault.raise(last, a.length);
         return false;
     }
     const int by = a.stride;
@@ -73,10 +73,10 @@ DEVICE Colour blend(Colour a, Colour b, float share) {
 struct Span {
     int start, side, fitted;
 
-    DEVICE bool is_within(int bound, Fault* fault) const {
+    DEVICE bool is_within(int bound, Fault fault) const {
         const i64 last = i64(start) + side - 1;
         if (start >= 0 && side > 0 && last < bound) return true;
-        *fault = {start < 0 ? start : side <= 0 ? side - i64(1) : last, bound, 1};
+        fault.raise(start < 0 ? start : side <= 0 ? side - i64(1) : last, bound);
         return false;
     }
 

@@ -6,7 +6,7 @@ struct Arguments {
     const Element* data;
     const Index* indices;
     Element* output;
-    Fault* fault;
+    Fault fault;
     int count;
     // The data, without the axes that indices address; the indices; and the output.
     Walk<3> elements;

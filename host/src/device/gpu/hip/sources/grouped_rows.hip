@@ -7,7 +7,7 @@ struct Arguments {
     const Right* right;
     const i64* chosen;
     Left* output;
-    Fault* fault;
+    Fault fault;
     struct { int row, column; } left_strides, right_strides;
     int chosen_stride, count, k, groups;
     Divisor n;

@@ -101,17 +101,28 @@ template <class T> DEVICE void accumulate(Quad<T>& sum, Quad<T> more) {
     for (int i = 0; i < 4; i++) sum.at[i] = op::Add(sum.at[i], more.at[i]);
 }
 
-// Where a kernel reports an index from the data that is out of range. The host reads it when it
+// How a kernel reports an index from the data that is out of range. The host reads the record when it
 // next waits.
 struct Fault {
-    i64 index;
-    i32 size, raised;
+    struct Record {
+        i64 index;
+        i32 size, step;
+    };
+
+    Record* record;
+    // Counts from 1.
+    i64 step;
+
+    // The first fault is kept, since later ones may only follow from it.
+    DEVICE void raise(i64 index, int size) const {
+        if (record->step == 0) *record = {index, size, i32(step)};
+    }
 };
 
 // Resolves an index that may count from the end of an axis, or reports it and returns -1.
-DEVICE int checked_index(i64 index, int size, Fault* fault) {
+DEVICE int checked_index(i64 index, int size, Fault fault) {
     if (index >= -i64(size) && index < size) return int(index < 0 ? index + size : index);
-    *fault = {index, size, 1};
+    fault.raise(index, size);
     return -1;
 }
 
@@ -121,7 +132,7 @@ struct Coordinates {
     struct { int size, stride; } axes[MAX_RANK];
 
     // Adds to `offset`, and returns whether all coordinates were in range.
-    template <class Index> DEVICE bool follow(const Index* first, int& offset, Fault* fault) const {
+    template <class Index> DEVICE bool follow(const Index* first, int& offset, Fault fault) const {
 #pragma unroll 1
         for (int axis = 0; axis < count; axis++) {
             const int at = checked_index(i64(wide(first[axis * spacing])), axes[axis].size, fault);

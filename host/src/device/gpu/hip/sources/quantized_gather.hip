@@ -6,7 +6,7 @@ struct Arguments {
     Weights table;
     const Index* indices;
     f32* output;
-    Fault* fault;
+    Fault fault;
     int quads, rows, width;
     Divisor row_quads;
     Walk<1> picks;

@@ -9,7 +9,7 @@ struct Arguments {
     Weights weights;
     // The group of each row, whose weights are `n` columns further on for each. Null without groups.
     const i64* chosen;
-    Fault* fault;
+    Fault fault;
     Elementwise<Formula> result;
     int n, k, k_stride, groups;
     Team team;

@@ -9,7 +9,7 @@ struct Arguments {
     const Corner* regions;
     const i64* owners;
     Element* output;
-    Fault* fault;
+    Fault fault;
     int threads, mode, half_pixel, samples, most_samples;
     f32 scale;
     Divisor channels;
@@ -101,7 +101,7 @@ KERNEL(BLOCK)(const Arguments a) {
     const int column = a.axes[0].bins.take_from(region), row = a.axes[1].bins.take_from(region);
     const i64 owner = a.owners[region * a.owner_stride];
     if (owner < 0 || owner >= a.images) {
-        *a.fault = {owner, a.images, 1};
+        a.fault.raise(owner, a.images);
         return;
     }
     const Element* const image = a.input + (int(owner) * a.image_stride + channel * a.channel_stride);

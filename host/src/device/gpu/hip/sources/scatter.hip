@@ -9,7 +9,7 @@ struct Arguments {
     Element* output;
     const Index* indices;
     const Element* updates;
-    Fault* fault;
+    Fault fault;
     // One for each element of the output.
     int* claims;
     int count, pass;

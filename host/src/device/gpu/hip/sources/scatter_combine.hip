@@ -7,7 +7,7 @@ struct Arguments {
     Element* output;
     const Index* indices;
     const Element* updates;
-    Fault* fault;
+    Fault fault;
     int threads, rival_count;
     Divisor owners;
     // Both walk the output, the indices and the updates: along the axes on which updates cannot

@@ -9,7 +9,8 @@ GIVEN(0) bool YCBCR = false;
 
 ARGUMENTS {
     Part part;
-    Address bytes, crop, target, fault;
+    Address bytes, crop, target;
+    Fault fault;
     // Each pair is across and then down.
     ivec2 size, sides;
     // Of bytes that their crop describes, in the place of the planes.

@@ -8,7 +8,8 @@ GIVEN(0) Type Element = U32;
 
 ARGUMENTS {
     Part part;
-    Address data, indices, target, fault;
+    Address data, indices, target;
+    Fault fault;
     int count;
     // The data, without the axes that indices address; the indices; and the output.
     Walk3 elements;

@@ -9,7 +9,8 @@ GIVEN(1) Type Right = F32;
 
 ARGUMENTS {
     Part part;
-    Address left, right, chosen, target, fault;
+    Address left, right, chosen, target;
+    Fault fault;
     Strides left_strides, right_strides;
     int chosen_stride, count, k, groups;
     Divisor n;

@@ -54,13 +54,16 @@ struct Offsets { int of[MAX_TENSORS]; };
 struct Axis { int size, stride; };
 struct Strides { int row, column; };
 
-// Tells the host, at its next wait, of an index from the data that is out of range.
-void raise_fault(const Address fault, const int64_t index, const int size) {
-    FourWords(fault).at = uvec4(number(index), size, 1);
+// Where a kernel reports an index from the data that is out of range, and as which step, counting from 1.
+struct Fault { Address record; int64_t step; };
+
+// Tells the host, at its next wait. The first fault is kept, since later ones may only follow from it.
+void raise_fault(const Fault fault, const int64_t index, const int size) {
+    if (FourWords(fault.record).at.w == 0) FourWords(fault.record).at = uvec4(number(index), size, int(fault.step));
 }
 
 // Resolves an index that may count from the end of an axis, or reports it and returns -1.
-int checked_index(const int64_t index, const int size, const Address fault) {
+int checked_index(const int64_t index, const int size, const Fault fault) {
     if (index >= -int64_t(size) && index < size) return int(index < 0 ? index + size : index);
     raise_fault(fault, index, size);
     return -1;

@@ -10,7 +10,8 @@ GIVEN(0) Type Index = I64;
 ARGUMENTS {
     Part part;
     Weights table;
-    Address indices, target, fault;
+    Address indices, target;
+    Fault fault;
     int quads, rows, width;
     Divisor row_quads;
     Walk1 picks;

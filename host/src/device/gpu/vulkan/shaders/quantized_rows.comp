@@ -17,7 +17,7 @@ ARGUMENTS {
     Weights weights;
     // The group of each row, whose weights are `n` columns further on for each. Zero without groups.
     Address chosen;
-    Address fault;
+    Fault fault;
     Elementwise result;
     int n, k, k_stride, groups;
     Team team;

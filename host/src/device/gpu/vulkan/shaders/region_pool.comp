@@ -13,7 +13,8 @@ struct BinnedAxis { Divisor bins; int size, stride; };
 
 ARGUMENTS {
     Part part;
-    Address source, regions, owners, target, fault;
+    Address source, regions, owners, target;
+    Fault fault;
     int threads, mode, half_pixel, samples, most_samples;
     float scale;
     Divisor channels;

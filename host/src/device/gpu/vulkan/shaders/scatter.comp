@@ -11,7 +11,8 @@ const int CLEAR = 0, CLAIM = 1;
 
 ARGUMENTS {
     Part part;
-    Address target, indices, updates, fault;
+    Address target, indices, updates;
+    Fault fault;
     // An int for each element of the output.
     Address claims;
     int count, pass;

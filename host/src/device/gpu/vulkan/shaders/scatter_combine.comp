@@ -10,7 +10,8 @@ GIVEN(0) Type Element = F32;
 
 ARGUMENTS {
     Part part;
-    Address target, indices, updates, fault;
+    Address target, indices, updates;
+    Fault fault;
     int threads, rival_count;
     Divisor owners;
     // Both walk the output, the indices and the updates: along the axes on which updates cannot
