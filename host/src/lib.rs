@@ -48,7 +48,7 @@ mod system;
 pub use device::{cpu, gpu};
 #[cfg(feature = "files")]
 pub use files::cases;
-pub use model::{LoadSource, Model, SignatureExt};
+pub use model::{LoadSource, Model, SignatureExt, check_compiled_destination, check_destination};
 pub use options::{
     DeviceChoice, FRAME_FORMATS, OptionKey, OptionOwner, Options, calibration, parse_named_shape,
     parse_size,

@@ -5,7 +5,6 @@ use std::{collections::HashMap, path::PathBuf};
 use pumice::{
     Arch, ErrorLimit, LoadSource, Options,
     calibration::{Format, Method},
-    files,
 };
 use pumice_common::ort::{Settings, Source};
 use pumice_core::{Interrupt, bail, ensure};
@@ -40,7 +39,7 @@ pub fn compile(
     let source = model.source();
     detached(py, |poll| {
         if let Source::File(model) = source {
-            files::check_compiled_destination(&output, model)?;
+            pumice::check_compiled_destination(&output, model)?;
         }
         let archs = archs.iter().map(|arch| arch.parse()).collect::<pumice::Result<Vec<Arch>>>()?;
         let (model, options) = load(source, &settings, poll)?;
@@ -77,7 +76,7 @@ impl Calibrator {
         let source = model.source();
         detached(py, |poll| {
             if let Source::File(model) = source {
-                files::check_destination(&output, model)?;
+                pumice::check_destination(&output, model)?;
             }
             ensure!(
                 percentile > 0.0 && percentile <= 100.0,

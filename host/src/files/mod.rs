@@ -5,7 +5,6 @@
 
 pub mod cases;
 mod convert;
-mod destination;
 mod frame;
 mod image;
 mod labels;
@@ -21,7 +20,6 @@ use pumice_core::{Limits, Result, composite::Value, error, onnx};
 use crate::system;
 pub use crate::system::{quote_non_finite, read_text, write_atomically};
 pub use convert::adapt;
-pub use destination::{check_compiled_destination, check_destination};
 pub use image::{ImageFit, ImageLayout, ImageOptions};
 pub use labels::{parse_labels, read_labels};
 pub use npy::{decode_npy, encode_npy};

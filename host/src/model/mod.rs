@@ -1,8 +1,10 @@
 //! Loading a model, which is then tied to no device.
 //!
 //! A `source` says where it comes from, `file` reads that as ONNX or as a compiled model, `save` writes it
-//! out again, and `names` finds its inputs and outputs. Depends on `options`, `device` and `system`.
+//! out again, to a `destination` that is checked first, and `names` finds its inputs and outputs. Depends on
+//! `options`, `device` and `system`.
 
+mod destination;
 mod file;
 mod names;
 mod save;
@@ -23,6 +25,7 @@ use crate::{
     Options,
     system::{Home, OpenFile, stack_for},
 };
+pub use destination::{check_compiled_destination, check_destination};
 pub(crate) use file::{ModelFile, Original, ensure_replaceable, open_for_artefacts};
 pub(crate) use names::IndexedSignature;
 pub use names::SignatureExt;

@@ -137,7 +137,7 @@ pub fn main(flags: &Flags) -> Result<()> {
 
 impl Flags {
     pub fn check_destination(&self) -> Result<()> {
-        pumice::files::check_destination(&self.output, &self.model)
+        pumice::check_destination(&self.output, &self.model)
     }
 
     fn format(&self) -> Format {

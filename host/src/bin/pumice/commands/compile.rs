@@ -42,7 +42,7 @@ pub struct Flags {
 
 impl Flags {
     pub fn check_destination(&self) -> Result<()> {
-        pumice::files::check_compiled_destination(&self.output, &self.model)
+        pumice::check_compiled_destination(&self.output, &self.model)
     }
 }
 

@@ -54,7 +54,7 @@ pub struct Flags {
 impl Flags {
     pub fn check_destinations(&self) -> Result<()> {
         let mut paths = self.outputs.iter().chain(&self.trace);
-        paths.try_for_each(|path| pumice::files::check_destination(path, &self.workload.model))
+        paths.try_for_each(|path| pumice::check_destination(path, &self.workload.model))
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use pumice_core::{Result, ensure};
 
-use crate::Model;
+use super::Model;
 
 /// Fails if `output` cannot be made, or would take the place of `model`.
 pub fn check_destination(output: &Path, model: &Path) -> Result<()> {
