@@ -183,6 +183,15 @@ class Load(Case):
         self.assertEqual(server.metric("pumice_run_seconds_count", model="count"), 1)
         self.assertEqual(server.metric("pumice_inference_seconds_bucket", le="+Inf"), 1)
 
+    def test_an_urgent_model_waits_behind_no_other(self) -> None:
+        (self.models / "double.options").write_text("urgent=1")
+        server = self.serve("--workers", 1, "--queue", 1, "--timeout", 1000)
+        for count in (1, 2):
+            self.begin(server, "count", counting(FOREVER))
+            server.await_metric("pumice_requests_admitted", count)
+        self.assert_refused(server.infer("count", counting(1)), 503, "the queue is full")
+        self.assert_serves(server)
+
     def test_a_deadline_covers_the_wait_and_cannot_be_lengthened(self) -> None:
         server = self.serve("--workers", 1, "--timeout", 1)
         running = self.begin(server, "count", counting(FOREVER, parameters={"timeout": 10**12}))

@@ -185,6 +185,11 @@ impl Session {
         self.model.is_lean
     }
 
+    /// Whether its runs go before the others on its device, as [`Options::urgent`] asks.
+    pub fn is_urgent(&self) -> bool {
+        self.model.is_urgent
+    }
+
     /// As [`Runtime::precision`], with the options that were compiled into the model.
     pub fn precision(&self) -> Option<&str> {
         self.model.precision.as_deref()

@@ -14,7 +14,7 @@ use super::{
     flags::{Flags, ServerLimits},
     metrics::Metrics,
     reply::Refusal,
-    repository::Repository,
+    repository::{Repository, Served},
     uploads::Uploads,
 };
 use crate::protocol::{failed_to, token::Token};
@@ -28,15 +28,14 @@ pub struct Server {
     /// `None` unless they are allowed.
     pub uploads: Option<Uploads>,
     pub metrics: Metrics,
-    /// Requests that have arrived whole and are not answered yet.
-    pub admitted: Quota,
+    pub usual: Lane,
+    /// For the requests of urgent models, which so wait behind no others.
+    pub urgent: Lane,
     /// Bytes of requests and replies.
     pub buffered: Quota,
     pub connections: Quota,
     /// Whether a new connection has long been waiting for a place.
     pub is_crowded: AtomicBool,
-    /// Runs models.
-    pub workers: WorkQueue,
     /// Whether a run has ended since `memory` last looked.
     pub has_run: AtomicBool,
     /// Parses requests that are too long to keep the event loop for.
@@ -48,6 +47,14 @@ pub struct Server {
     phase: watch::Sender<Phase>,
     /// Why nothing more can run.
     pub loss: OnceLock<Error>,
+}
+
+/// A queue, and the workers that take from it.
+pub struct Lane {
+    /// Requests that have arrived whole and are not answered yet.
+    pub admitted: Quota,
+    /// Runs models.
+    pub workers: WorkQueue,
 }
 
 /// The server's life, which only goes forward.
@@ -67,16 +74,20 @@ impl Server {
         // An upload has a file open beside its socket.
         let descriptors = 1 + u64::from(flags.allow_upload);
         let connections = affordable_connections(limits.max_connections.get(), descriptors);
+        let lane = || Lane {
+            admitted: Quota::new(limits.queue.saturating_add(limits.workers.get().into())),
+            workers: WorkQueue::new(limits.workers.get()),
+        };
         Ok(Self {
             repository,
             options: flags.setup.options.clone(),
             uploads: flags.allow_upload.then(|| Uploads::new(limits.max_upload)),
             metrics: Metrics::new().map_err(failed_to("set up the metrics"))?,
-            admitted: Quota::new(limits.queue.saturating_add(limits.workers.get().into())),
+            usual: lane(),
+            urgent: lane(),
             buffered: Quota::new(limits.max_buffered()),
             connections: Quota::new(connections),
             is_crowded: AtomicBool::new(false),
-            workers: WorkQueue::new(limits.workers.get()),
             has_run: AtomicBool::new(false),
             parser: WorkQueue::new(1),
             loader: WorkQueue::new(1),
@@ -100,12 +111,16 @@ impl Server {
         let _ = self.phase.subscribe().wait_for(|now| *now >= phase).await;
     }
 
-    /// A place in the queue.
-    pub fn admit(&self, client: &Peer) -> Result<Reservation, Refusal> {
+    pub fn lane_of(&self, model: &Served) -> &Lane {
+        if model.session.is_urgent() { &self.urgent } else { &self.usual }
+    }
+
+    /// A place in the queue of `lane`.
+    pub fn admit(&self, lane: &Lane, client: &Peer) -> Result<Reservation, Refusal> {
         if let Some(loss) = self.loss.get() {
             return Err(loss.clone().into());
         }
-        self.admitted.take(client).ok_or_else(|| Refusal::busy("the queue is full"))
+        lane.admitted.take(client).ok_or_else(|| Refusal::busy("the queue is full"))
     }
 
     pub fn uploads(&self) -> Result<&Uploads, Refusal> {

@@ -77,9 +77,11 @@ struct Inference {
 
 pub async fn answer(server: &Arc<Server>, model: ModelName<'_>, request: &mut Request) -> Answer {
     // What cannot be served is refused before its body is read, but takes its place only afterwards.
-    drop((server.repository.served(model)?, server.admit(&request.client)?));
+    drop(server.admit(server.lane_of(&*server.repository.served(model)?), &request.client)?);
     let message = request.read(server).await?;
-    let (model, place) = (server.repository.served(model)?, server.admit(&request.client)?);
+    let model = server.repository.served(model)?;
+    let lane = server.lane_of(&model);
+    let place = server.admit(lane, &request.client)?;
     let (start, longest) = (Instant::now(), server.limits.timeout);
 
     let (is_light, shared) = (message.is_light(), server.clone());
@@ -93,7 +95,7 @@ pub async fn answer(server: &Arc<Server>, model: ModelName<'_>, request: &mut Re
     let timeout = inference.timeout.map_or(longest, |asked| asked.min(longest));
     let (shared, (cancellation, _cancel)) = (server.clone(), Cancellation::new(server));
     let reservation = server.buffered.reserve(&request.client);
-    let run = server.workers.run(move || {
+    let run = lane.workers.run(move || {
         let (_place, waited) = (place, start.elapsed());
         let outputs = inference.run(&cancellation);
         shared.has_run.store(true, Relaxed);

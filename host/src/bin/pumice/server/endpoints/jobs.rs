@@ -70,7 +70,8 @@ pub async fn answer(
     request: &mut Request,
 ) -> Answer {
     let message = request.read(server).await?;
-    let (start, place, shared) = (Instant::now(), server.admit(&request.client)?, server.clone());
+    let (start, place, shared) =
+        (Instant::now(), server.admit(&server.usual, &request.client)?, server.clone());
     let job = server.parser.run(move || Job::prepare(&shared, subcommand, message)).await?;
 
     let (server, (caller, body)) = (server.clone(), mpsc::channel(8));

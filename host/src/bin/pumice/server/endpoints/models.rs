@@ -117,7 +117,8 @@ async fn change(
     work: impl FnOnce(&Server, &str, RepositoryJson) -> Result<(), Refusal> + Send + 'static,
 ) -> Answer {
     let message = request.read(server).await?;
-    let (place, shared, name) = (server.admit(&request.client)?, server.clone(), name.to_owned());
+    let (place, shared, name) =
+        (server.admit(&server.usual, &request.client)?, server.clone(), name.to_owned());
     let checked_work = move || {
         let _place = place;
         let (json, _) = message.open_json(&shared.limits)?;

@@ -33,9 +33,10 @@ pub fn metrics(server: &Server) -> Answer {
     let models: Vec<_> = repository.names().into_iter().map(with_state).collect();
     let budget = repository.runtime.budget();
     let uploads = server.uploads.as_ref().map(|uploads| uploads.space.used());
+    let admitted = server.usual.admitted.used() + server.urgent.admitted.used();
     let gauges = [
         ("pumice_ready", "Whether the server is ready.", Some(server.is_ready().into())),
-        ("pumice_requests_admitted", "Requests that wait or run.", Some(server.admitted.used())),
+        ("pumice_requests_admitted", "Requests that wait or run.", Some(admitted)),
         ("pumice_connections", "Open connections.", Some(server.connections.used())),
         ("pumice_buffered_bytes", "Held for requests and replies.", Some(server.buffered.used())),
         ("pumice_upload_bytes", "Taken by uploads.", uploads),
