@@ -71,8 +71,8 @@ fn check(choices: &mut Unstructured) -> arbitrary::Result<()> {
         if choices.int_in_range(0..=7)? == 7 { choices.arbitrary()? } else { (usual, 0) };
     let (width, height) = (number(choices, 24)?, number(choices, 24)?);
     let dma_buf = DmaBuf { fourcc, modifier, width, height, planes: &planes };
-    let mut numbers = [0; 9];
-    for (each, most) in numbers.iter_mut().zip([8, 8, 24, 24, 255, 100, 4, 255, 100]) {
+    let mut numbers = [0; 10];
+    for (each, most) in numbers.iter_mut().zip([8, 8, 24, 24, 255, 100, 4, 255, 100, 3]) {
         *each = number(choices, most)?.cast_signed();
     }
     let crop = choices.arbitrary::<bool>()?.then(|| *numbers.first_chunk().unwrap());

@@ -12,7 +12,8 @@ use crate::{
 ///
 /// The second operand is the crop as `i32`: left, top, width and height, or nothing for the whole
 /// frame. If the frame is a vector of bytes, the crop goes on to say where its pixels are: the
-/// `first`, `pitch`, `step`, `chroma` and `chroma_pitch` of its [`Planes`].
+/// `first`, `pitch`, `step`, `chroma` and `chroma_pitch` of its [`Planes`], and the [code](Pixels::code)
+/// of its format.
 ///
 /// Pixel centres are at half steps, nothing outside the crop is read, and nothing is blurred before
 /// shrinking: the result is that of OpenCV's `cvtColor` and `resize`.
@@ -75,14 +76,21 @@ pub struct Planes {
 }
 
 impl Pixels {
+    const NAMES: [&str; 4] = ["RGB", "BGR", "NV12", "YUYV"];
+
+    /// The format as a number, whatever its encoding.
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Rgb => 0,
+            Self::Bgr => 1,
+            Self::Nv12(_) => 2,
+            Self::Yuyv(_) => 3,
+        }
+    }
+
     /// The format's usual name.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Rgb => "RGB",
-            Self::Bgr => "BGR",
-            Self::Nv12(_) => "NV12",
-            Self::Yuyv(_) => "YUYV",
-        }
+        Self::NAMES[usize::from(self.code())]
     }
 
     /// How luma and chroma are encoded, unless the pixels are RGB.
@@ -165,7 +173,7 @@ impl Frame {
     pub const LIMIT: usize = 1 << 14;
 
     /// The numbers of a crop that also says where the pixels are.
-    pub const DESCRIPTION: usize = 9;
+    pub const DESCRIPTION: usize = 10;
 
     /// The width and height that a crop of these sides is scaled to. It is centred in the result,
     /// with an odd pixel of border to its right or below it.
@@ -183,11 +191,15 @@ impl Frame {
     /// The crop and the planes that the second operand's `numbers` give for `frame`. Every sample of
     /// that crop is within the frame.
     pub fn locate(&self, frame: &Layout, numbers: &[i64]) -> Result<(Crop, Planes)> {
-        let &[left, top, width, height, first, pitch, step, chroma, chroma_pitch] = numbers else {
+        let &[left, top, width, height, first, pitch, step, chroma, chroma_pitch, code] = numbers
+        else {
             let sides @ [columns, rows] = self.pixels.sides(&frame.shape);
             let numbers = numbers.try_into().unwrap_or([0, 0, columns as i64, rows as i64]);
             return Ok((self.crop(sides, numbers)?, self.pixels.planes(frame)));
         };
+        let (own, given) =
+            (self.pixels.name(), Pixels::NAMES.get(code as usize).unwrap_or(&"no format"));
+        ensure!(*given == own, BadInput, "the frame is in {given}, and the model takes {own}");
         let crop = self.crop([Self::LIMIT; 2], [left, top, width, height])?;
         let ([column, row], length) = (crop.last(), frame.shape[0] as i64);
         let last = match self.pixels.encoding() {
@@ -199,12 +211,7 @@ impl Frame {
             ),
         };
         let is_within = numbers.iter().all(|&number| number >= 0) && last < length;
-        let format = self.pixels.name();
-        ensure!(
-            is_within,
-            BadInput,
-            "as {format}, the frame's planes reach outside its {length} bytes"
-        );
+        ensure!(is_within, BadInput, "the frame's planes reach outside its {length} bytes");
         let [first, pitch, step, colour_step, chroma, chroma_pitch] =
             [first, pitch, step, 1, chroma, chroma_pitch].map(|it| it as isize * frame.strides[0]);
         Ok((crop, Planes { first, pitch, step, colour_step, chroma, chroma_pitch }))
@@ -262,9 +269,10 @@ impl Frame {
         ensure!(
             frame.len() == sizes.len() && frame.iter().zip(sizes).all(fits),
             BadInput,
-            "shape {} is not that of a frame in {}",
+            "shape {} is not that of a frame in {}, which has {} axes",
             Show(frame),
-            self.pixels.name()
+            self.pixels.name(),
+            sizes.len()
         );
         if let (Pixels::Nv12(_), Some(rows)) = (self.pixels, frame[0].size()) {
             let fault = "an NV12 frame has three rows for every two of the picture";

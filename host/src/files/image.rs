@@ -136,6 +136,11 @@ impl Picture {
         pixels: Pixels,
         options: &ImageOptions,
     ) -> Result<Tensor> {
+        ensure!(
+            (options.mean, options.std) == ([0.0; 3], [1.0; 3]),
+            BadOption,
+            "a frame is not scaled; the model scales it, by `frame_mean` and `frame_std`"
+        );
         let mut options = options.clone();
         options.layout = Some(ImageLayout::ChannelsLast);
         options.bgr |= pixels == Pixels::Bgr;
@@ -145,7 +150,9 @@ impl Picture {
         // Neighbours share their chroma, so the sides are even.
         let [height, width] = options.size.unwrap_or(self.size()).map(|it| it.next_multiple_of(2));
         spec.dims = Some([height, width, 3].map(Dimension::Fixed).into());
-        frame::encode(&self.to_tensor(&spec, &options)?, pixels, encoding)
+        let rgb = self.to_tensor(&spec, &options)?;
+        log::info!("that is then made a frame in {}", pixels.name());
+        frame::encode(&rgb, pixels, encoding)
     }
 
     fn taps(&self, size: [usize; 2], fit: ImageFit) -> Result<[Vec<Taps>; 2]> {

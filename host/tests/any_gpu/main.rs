@@ -294,17 +294,25 @@ fn a_crop_must_lie_within_its_frame() -> Result<()> {
         let session = Session::new(model, &options)?;
         let frame = Tensor::new(shape, &vec![0_u8; shape.iter().product()])?;
         let run = |crop: [i32; 4]| {
+            let on_host = Tensor::new(&[4], &crop).unwrap();
+            let error = session.run([("x", &frame), ("x.crop", &on_host)]).err();
+            assert!(error.iter().all(|it| it.to_string().contains("a crop of")), "{error:?}");
+            // In the GPU's memory, only its kernel can check it.
+            let mut on_gpu = session.runtime().allocate(size_of_val(&crop)).unwrap();
+            on_gpu.write(bytemuck::bytes_of(&crop)).unwrap();
+            let inputs =
+                &[frame.borrow().unwrap().into(), on_gpu.tensor(DType::I32, &[4]).unwrap()];
             let outcome =
-                session.run([("x", &frame), ("x.crop", &Tensor::new(&[4], &crop).unwrap())]);
-            outcome.err().map(|error| error.kind())
+                session.context().run_bound(Bindings { inputs, outputs: &[] }, Default::default());
+            [error, outcome.err()].map(|error| error.map(|error| error.kind()))
         };
         let overflowing = [i32::MAX, 0, i32::MAX, 1];
         for crop in
             [[-1, 0, 2, 2], [0, 0, 0, 2], [0, 2, 2, -1], [1, 0, 6, 4], [0, 1, 6, 4], overflowing]
         {
-            assert_eq!(run(crop), Some(ErrorKind::BadInput), "{format} {crop:?}");
+            assert_eq!(run(crop), [Some(ErrorKind::BadInput); 2], "{format} {crop:?}");
         }
-        assert_eq!(run([0, 0, 6, 4]), None, "{format}");
+        assert_eq!(run([0, 0, 6, 4]), [None; 2], "{format}");
     }
     Ok(())
 }

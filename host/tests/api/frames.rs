@@ -154,15 +154,36 @@ fn a_frame_of_another_format_is_refused_with_the_models_own() {
 }
 
 #[test]
+fn an_imported_frame_serves_only_models_of_its_format() {
+    let file = buffer(SealFlags::SHRINK);
+    for device in devices() {
+        let mut frame = camera(&device, "nv12_bt601")
+            .import_frame(&description(b"NV12", &planes(&file)))
+            .unwrap();
+        frame.begin(None).unwrap();
+        let run = |format| {
+            let bindings = Bindings { inputs: &frame.inputs()?, outputs: &[] };
+            camera(&device, format).context().run_bound(bindings, Default::default())
+        };
+        run("nv12_bt709").unwrap();
+        let error = run("rgb").unwrap_err().to_string();
+        assert!(error.contains("the frame is in NV12, and the model takes RGB"), "{error}");
+    }
+}
+
+#[test]
 fn planes_that_a_caller_describes_cannot_reach_outside_the_bytes() {
     let bytes = Tensor::new(&[24], &[0_u8; 24]).unwrap();
     for device in devices() {
         let session = camera(&device, "nv12_bt601");
-        let run = |numbers: [i32; 9]| {
-            let numbers = Tensor::new(&[9], &numbers).unwrap();
-            session.run([("image", &bytes), ("image.crop", &numbers)]).map(drop)
+        // In a GPU's own memory, only its kernel can check them.
+        let run = |numbers: [i32; 10]| {
+            let mut crop = session.runtime().allocate(size_of_val(&numbers))?;
+            crop.write(bytemuck::bytes_of(&numbers))?;
+            let inputs = &[bytes.borrow()?.into(), crop.tensor(DType::I32, &[10])?];
+            session.context().run_bound(Bindings { inputs, outputs: &[] }, Default::default())
         };
-        let sound = [0, 0, 4, 4, 0, 4, 1, 16, 4];
+        let sound = [0, 0, 4, 4, 0, 4, 1, 16, 4, 2];
         run(sound).unwrap();
         for (at, wrong) in [(3, 5), (4, 9), (4, -1), (5, i32::MAX), (6, 2), (7, 17), (8, -4)] {
             let mut numbers = sound;

@@ -371,7 +371,10 @@ fn frames() -> Vec<Case> {
             let mut operands = vec![(tensor, numbers(&[]))];
             for crop in [[0, 0, 41, 30], [7, 3, 9, 26], [40, 29, 1, 1]] {
                 operands.push((tensor, numbers(&crop)));
-                operands.push((bytes, numbers(&[&crop[..], &planes].concat())));
+                operands.push((
+                    bytes,
+                    numbers(&[&crop[..], &planes, &[pixels.code().into()]].concat()),
+                ));
             }
             let sample = |letterbox| {
                 let frame = Frame { pixels, size: [21, 17], letterbox };

@@ -6,8 +6,10 @@ use super::overlap::OutputSpans;
 use crate::{
     Result, bail, ensure, error,
     memory::Buffer,
+    model::Role,
+    primitive::Frame,
     program::prepare::Prepared,
-    tensor::{DType, Shape, TensorRef},
+    tensor::{DType, Layout, Shape, TensorRef},
 };
 
 /// Memory that the caller lends to a run.
@@ -157,6 +159,7 @@ impl Prepared {
         output_spans: &mut OutputSpans,
     ) -> Result<()> {
         self.check_inputs(caller.inputs().map(|(dtype, shape, _)| (dtype, shape)))?;
+        self.check_crop(caller)?;
         let (expected, found) = (self.signature.outputs.len(), caller.outputs().len());
         ensure!(found <= expected, BadInput, "the model gives {expected} outputs, not {found}");
         let device = self.devices[0].name();
@@ -183,6 +186,24 @@ impl Prepared {
             let name = &self.signature.outputs[index].name;
             error!(BadInput, "output {name:?} shares its memory with another")
         })
+    }
+
+    /// Refuses a frame's crop that is on the host as the CPU's kernel would. An accelerator's kernel can
+    /// tell no more than a stray index, and does not look at the format.
+    fn check_crop(&self, caller: CallerMemory) -> Result<()> {
+        for (index, spec) in self.signature.inputs.iter().enumerate() {
+            let Role::Frame(frame) = spec.role else { continue };
+            let (dtype, shape, _) = caller.input(index);
+            let crop = caller.input(self.signature.inputs.len() - 1).2.buffer;
+            let count = if shape.len() == 1 { Frame::DESCRIPTION } else { 4 };
+            if crop.is_on_host() && crop.len() == count * size_of::<i32>() {
+                let numbers = (0..count).map(|at| i32::from_le_bytes(crop.read(at)).into());
+                let numbers: heapless::Vec<i64, { Frame::DESCRIPTION }> = numbers.collect();
+                let located = frame.locate(&Layout::dense(dtype, shape.clone()), &numbers);
+                located.map_err(|error| error.at(format_args!("input {:?}", spec.name)))?;
+            }
+        }
+        Ok(())
     }
 
     /// The buffer and device of memory that is to take a copy of an output.

@@ -118,7 +118,9 @@ impl DmaBuf<'_> {
         let (luma, chroma) = (planes[0], planes[found - 1]);
         ensure!(found == 1 || luma.offset != chroma.offset, BadInput, "the planes share an offset");
         let (first, first_chroma) = (luma.offset + starts[0], chroma.offset + starts[1]);
-        let numbers = [0, 0, width, height, first, luma.pitch, step, first_chroma, chroma.pitch];
+        let code = pixels.code().into();
+        let numbers =
+            [0, 0, width, height, first, luma.pitch, step, first_chroma, chroma.pitch, code];
         Ok(numbers.map(u32::cast_signed))
     }
 
