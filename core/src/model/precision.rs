@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 use super::{Model, TensorSpec};
 use crate::{
     Interrupt, Result,
-    device::Capabilities,
+    device::{Capabilities, Int8Filter},
     graph::Value,
     passes::{
         self,
@@ -53,13 +53,15 @@ impl Model {
         precision::quantizable_layers(&self.graph)
     }
 
-    /// The weights that a compiled model can hold in bytes, if it is to run in int8 but for the `kept` nodes.
+    /// The weights that a compiled model can hold in bytes, if it is to run in int8 but for the `kept` nodes,
+    /// on devices with these `filters`.
     pub fn rounded_weights(
         &self,
         calibration: &Calibration,
         kept: &[String],
+        filters: &[Int8Filter],
     ) -> Result<Vec<RoundedWeights>> {
-        precision::rounded_weights(&self.graph, calibration, kept)
+        precision::rounded_weights(&self.graph, calibration, kept, filters)
     }
 
     /// The model with one more output for each of its layers, after its own, and those layers in

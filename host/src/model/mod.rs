@@ -15,6 +15,7 @@ use std::{path::Path, sync::Arc};
 use pumice_core::{
     Interrupt, Result, bail,
     compiled::{CompiledFile, FileContents, Rounding},
+    device::Int8Filter,
     error,
     model::{Calibration, Description, Layer, Model as Lowered, Signature, TensorSpec},
     onnx::NoExternalData,
@@ -163,13 +164,20 @@ impl Model {
         self.original()?.contents(None, interrupt)
     }
 
-    /// The same with the weights that int8 rounds in bytes. The `table` gains what that loses.
+    /// The same with the weights in bytes that int8 rounds under each of the `filters`. The `table` gains
+    /// what that loses.
     pub(crate) fn rounded_contents(
         &self,
         table: &mut Calibration,
-        kept: &[String],
+        options: &Options,
+        filters: &[Int8Filter],
     ) -> Result<FileContents> {
-        let rounding = Rounding::new(self.lowered.rounded_weights(table, kept)?, table)?;
+        // A camera fixes sizes, which filters go by.
+        let behind =
+            options.camera_in_force().map(|it| self.lowered.behind_camera(&it)).transpose()?;
+        let lowered = behind.as_ref().unwrap_or(&self.lowered);
+        let rounding =
+            Rounding::new(lowered.rounded_weights(table, &options.keep_f32, filters)?, table)?;
         self.original()?.contents(Some(&rounding), &Interrupt::default())
     }
 

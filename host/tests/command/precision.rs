@@ -264,6 +264,7 @@ fn photos_calibrate_as_the_arrays_that_run_makes_of_them() {
 
 #[test]
 fn a_file_with_int8_weights_is_smaller_and_gives_the_same_answers() {
+    const AVX2: &str = "--device cpu --option cpu_isa=avx2";
     let desk = network(0.3);
     // A steady, large input gives the later layers channels to equalise and means to correct for.
     for seed in 10..26 {
@@ -275,22 +276,24 @@ fn a_file_with_int8_weights_is_smaller_and_gives_the_same_answers() {
     desk.succeeds("calibrate model.onnx --data data -o table");
     let details = ["pumice.means/a", "pumice.divisors/flat", "pumice.means/flat"];
     has(&String::from_utf8(desk.read("table")).unwrap(), &details);
-    desk.succeeds(&format!("compile model.onnx -o whole {INT8}=table"));
-    desk.succeeds(&format!("compile model.onnx -o small --int8-weights {INT8}=table"));
-    desk.succeeds("compile whole -o later --int8-weights");
-    desk.succeeds("compile small -o again");
+    desk.succeeds(&format!("compile model.onnx -o whole {AVX2} {INT8}=table"));
+    desk.succeeds(&format!("compile model.onnx -o small --int8-weights {AVX2} {INT8}=table"));
+    desk.succeeds(&format!("compile whole -o later --int8-weights {AVX2}"));
+    desk.succeeds(&format!("compile small -o again {AVX2}"));
     let saved = desk.read("whole").len() - desk.read("small").len();
     assert!(saved as f64 > 0.68 * desk.read("model.onnx").len() as f64, "{saved}");
 
-    let answers = |file: &str| {
-        desk.succeeds(&format!("run {file} -i data/10.npz -o y.npz --device portable"));
-        desk.read_arrays("y.npz").remove(0).1.to_vec::<f32>()
-    };
-    let expected = answers("whole");
-    for file in ["small", "later", "again"] {
-        desk.succeeds(&format!("run {file} --option recompile=0"));
-        let errors = answers(file).into_iter().zip(&expected).map(|(a, b)| (a - b).abs());
-        assert!(errors.fold(0.0, f32::max) < 1e-4, "{file}");
+    // The first quantises every layer, and the second leaves the first layer in floats.
+    for device in ["--device portable", &format!("{AVX2} --option recompile=0")] {
+        let answers = |file: &str| {
+            desk.succeeds(&format!("run {file} -i data/10.npz -o y.npz {device}"));
+            desk.read_arrays("y.npz").remove(0).1.to_vec::<f32>()
+        };
+        let expected = answers("whole");
+        for file in ["small", "later", "again"] {
+            let errors = answers(file).into_iter().zip(&expected).map(|(a, b)| (a - b).abs());
+            assert!(errors.fold(0.0, f32::max) < 1e-4, "{file} {device}");
+        }
     }
     desk.refuses("compile model.onnx -o small --int8-weights", &["int8_enable"]);
 }

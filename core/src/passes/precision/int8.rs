@@ -123,12 +123,13 @@ fn stays_in_floats(node: &Node, calibration: &Calibration, kept: &Kept) -> bool 
     kept.includes(node) || calibration.floats.contains(&*node.origin)
 }
 
-/// The weights that [`quantize`] would round on any device, where they are a whole tensor that
-/// nothing else reads.
+/// The weights that [`quantize`] would round under each of the `filters`, where they are a whole tensor
+/// that nothing else reads.
 pub(crate) fn rounded_weights(
     graph: &Graph,
     calibration: &Calibration,
     kept: &[String],
+    filters: &[Int8Filter],
 ) -> Result<Vec<RoundedWeights>> {
     fn count_readers(block: &Block, values: &Values, readers: &mut HashMap<u128, usize>) {
         let inputs = block.nodes.iter().flat_map(|node| &node.inputs).chain(&block.outputs);
@@ -141,6 +142,13 @@ pub(crate) fn rounded_weights(
     let (kept, mut readers, mut all) = (Kept::find(graph, kept)?, HashMap::new(), Vec::new());
     let findings = findings(graph, calibration, &kept)?;
     count_readers(&graph.root, &graph.values, &mut readers);
+    // A product that a device leaves in floats counts as one more reader, since it needs them exact.
+    for &filter in filters {
+        graph.check_heap(24)?;
+        let mut quantized = graph.clone();
+        quantize(&mut quantized, calibration, Some(filter), &kept, &Interrupt::default())?;
+        count_readers(&quantized.root, &quantized.values, &mut readers);
+    }
     for node in graph.root.nodes.iter().filter(|node| !stays_in_floats(node, calibration, &kept)) {
         if let Some((weights, axis)) = dense_weights(node, &graph.values)
             && let Some(found) = findings.get(&node.inputs[0])

@@ -56,10 +56,8 @@ impl Model {
         let contents = self.contents(interrupt)?;
         store.start_recording();
 
-        let absent =
-            archs.iter().map(|arch| Ok(Runtime::of(Devices::for_arch(arch, options)?, options)));
         let (mut served, mut code_objects) = (Vec::new(), Vec::new());
-        for runtime in absent.chain(archs.is_empty().then(|| Runtime::new(options))) {
+        for runtime in runtimes(archs, options) {
             let runtime = runtime?;
             let (mut build, lowered) =
                 Build::new(self.try_clone()?, options, &runtime, &store, interrupt)?;
@@ -82,15 +80,19 @@ impl Model {
         Ok(Compiled { contents: store.into_file(contents, options), archs: served, code_objects })
     }
 
-    /// As [`Self::compile`], but the weights that int8 rounds are stored in bytes, and their floats
-    /// are lost. `options` must ask for int8.
+    /// As [`Self::compile`], but the weights that int8 rounds on all of `archs` are stored in bytes, and
+    /// their floats are lost. The answers there stay the same. `options` must ask for int8.
     pub fn compile_with_int8_weights(&self, archs: &[Arch], options: &Options) -> Result<Compiled> {
         let mut options = options.settled(self.compiled())?;
         let table = options.int8_ranges.as_deref().filter(|_| *options.int8).cloned();
         let missing =
             || error!(BadOption, "int8 weights need {} and a calibration table", options.int8);
         let mut table = table.ok_or_else(missing)?;
-        let contents = self.rounded_contents(&mut table.0, &options.keep_f32)?;
+        let mut filters = Vec::new();
+        for runtime in runtimes(archs, &options) {
+            filters.extend(runtime?.devices.all[0].int8_filter());
+        }
+        let contents = self.rounded_contents(&mut table.0, &options, &filters)?;
         options.int8_ranges.set(Some(table.into()));
         Self::from_bytes_with(file_of(&contents), &options)?.compile(archs, &options)
     }
@@ -121,6 +123,13 @@ impl Compiled {
     pub fn code_objects(&self) -> &[(Target, Arc<CodeObject>)] {
         &self.code_objects
     }
+}
+
+/// One for each of `archs`, or with none that of this machine.
+fn runtimes(archs: &[Arch], options: &Options) -> impl Iterator<Item = Result<Runtime>> {
+    let absent =
+        archs.iter().map(|arch| Ok(Runtime::of(Devices::for_arch(arch, options)?, options)));
+    absent.chain(archs.is_empty().then(|| Runtime::new(options)))
 }
 
 fn file_of(contents: &FileContents) -> Vec<u8> {
