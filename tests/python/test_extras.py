@@ -158,6 +158,13 @@ def test_a_limit_on_the_error_holds(tmp_path: Path) -> None:
     assert np.linalg.norm(found - SCORES) <= 2e-5 * np.linalg.norm(SCORES)
 
 
+def test_calibrating_needs_samples_by_name(tmp_path: Path) -> None:
+    with pytest.raises(pumice.errors.InvalidArgument, match="no samples"):
+        pumice.calibrate(DEMO, [], tmp_path / "table")
+    with pytest.raises(TypeError, match="inputs by name"):
+        pumice.calibrate(DEMO, [STAR], tmp_path / "table")  # type: ignore[list-item]
+
+
 def test_no_tool_writes_over_its_model(tmp_path: Path) -> None:
     # Only a model that is compiled may be compiled in its place, whatever it is called.
     model = tmp_path / "model.pumice"

@@ -47,7 +47,11 @@ def calibrate(
         samples = list(samples)
 
     def values() -> Iterator[dict[str, _native.Value]]:
-        return ({name: from_array(array) for name, array in it.items()} for it in samples)
+        for sample in samples:
+            if not isinstance(sample, Mapping):
+                message = "`samples` must hold one dict of inputs by name for each run"
+                raise TypeError(message)
+            yield {name: from_array(array) for name, array in sample.items()}
 
     while calibrator.start_pass():
         for sample in values():

@@ -1,6 +1,9 @@
 //! Compiling and calibrating, as the command does them.
 
-use std::{collections::HashMap, path::PathBuf};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 use pumice::{
     Arch, ErrorLimit, LoadSource, Options,
@@ -17,14 +20,19 @@ use crate::{
     value::Value,
 };
 
-fn load(
-    source: Source,
-    settings: &Settings,
-    poll: Poll,
-) -> pumice::Result<(pumice::Model, Options)> {
+fn options_of(settings: &Settings) -> pumice::Result<Options> {
     let mut options = Options::new();
     settings.iter().try_for_each(|(key, value)| options.set(key, value))?;
-    Ok((LoadSource::from(source).load(&options, &Interrupt::new(Some(poll)))?, options))
+    Ok(options)
+}
+
+fn load(source: Source, options: &Options, poll: Poll) -> pumice::Result<pumice::Model> {
+    LoadSource::from(source).load(options, &Interrupt::new(Some(poll)))
+}
+
+/// That of a model in memory is empty, and no output can replace it.
+fn path_of<'a>(source: &Source<'a>) -> &'a Path {
+    if let &Source::File(path) = source { path } else { Path::new("") }
 }
 
 #[pyfunction]
@@ -38,11 +46,10 @@ pub fn compile(
 ) -> Result<()> {
     let source = model.source();
     detached(py, |poll| {
-        if let Source::File(model) = source {
-            pumice::check_compiled_destination(&output, model)?;
-        }
+        let options = options_of(&settings)?;
+        pumice::check_compiled_destination(&output, path_of(&source), &options.input_files())?;
         let archs = archs.iter().map(|arch| arch.parse()).collect::<pumice::Result<Vec<Arch>>>()?;
-        let (model, options) = load(source, &settings, poll)?;
+        let model = load(source, &options, poll)?;
         let compile = if int8_weights {
             pumice::Model::compile_with_int8_weights
         } else {
@@ -75,9 +82,8 @@ impl Calibrator {
     ) -> Result<Self> {
         let source = model.source();
         detached(py, |poll| {
-            if let Source::File(model) = source {
-                pumice::check_destination(&output, model)?;
-            }
+            let options = options_of(&settings)?;
+            pumice::check_destination(&output, path_of(&source), &[])?;
             ensure!(
                 percentile > 0.0 && percentile <= 100.0,
                 BadOption,
@@ -89,7 +95,7 @@ impl Calibrator {
                 "entropy" => Method::Entropy,
                 _ => bail!(BadOption, "expected min-max, percentile or entropy, not `{method}`"),
             };
-            let (model, options) = load(source, &settings, poll)?;
+            let model = load(source, &options, poll)?;
             let calibrator = pumice::Calibrator::new(&model, &options, method)?;
             Ok(Self { calibrator, model, options, output })
         })

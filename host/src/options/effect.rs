@@ -30,6 +30,11 @@ impl Options {
         own.or_else(|| self.budget.as_ref()?.limit())
     }
 
+    /// The calibration table and the tuning results that they name.
+    pub fn input_files(&self) -> Vec<&Path> {
+        self.table_path.as_deref().into_iter().chain(self.tuning_results_path.as_deref()).collect()
+    }
+
     /// The [`Self::limits`], with folding also held to the memory limit.
     pub fn limits_in_force(&self) -> Limits {
         let room = self.limit().map_or(usize::MAX, |bytes| bytes.max(LEAST_FOLDED));

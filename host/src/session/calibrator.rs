@@ -17,6 +17,7 @@ pub struct Calibrator {
     /// One for each of the session's outputs.
     watchers: Vec<Watcher>,
     passes: usize,
+    has_samples: bool,
 }
 
 /// What has been seen of one tensor.
@@ -41,7 +42,8 @@ impl Calibrator {
         );
         let session = Session::new(model, &options.clone().full_precision())?;
         let watcher = |inner_axes| Watcher { inner_axes, ..Watcher::default() };
-        Ok(Self { session, method, watchers: axes.into_iter().map(watcher).collect(), passes: 0 })
+        let watchers = axes.into_iter().map(watcher).collect();
+        Ok(Self { session, method, watchers, passes: 0, has_samples: false })
     }
 
     /// What takes the samples.
@@ -67,6 +69,7 @@ impl Calibrator {
         &mut self,
         sample: impl IntoIterator<Item = (impl AsRef<str>, impl Input)>,
     ) -> Result<()> {
+        self.has_samples = true;
         for ((name, tensor), watcher) in self.session.run(sample)?.iter().zip(&mut self.watchers) {
             let elements = tensor.borrow()?.bytes().as_chunks().0;
             if self.passes > 1 {
@@ -81,6 +84,7 @@ impl Calibrator {
 
     /// The range of each tensor, and its details.
     pub fn table(&self) -> Result<Table> {
+        ensure!(self.has_samples, BadInput, "there are no samples to calibrate on");
         let mut table = Table::default();
         for (spec, watcher) in self.session.signature().outputs.iter().zip(&self.watchers) {
             let (name, range) = (&spec.name, watcher.observed.range(self.method));

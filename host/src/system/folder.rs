@@ -54,6 +54,11 @@ impl<'a> Folder<'a> {
         Ok(())
     }
 
+    /// The files that have been read.
+    pub fn into_files(self) -> Vec<PathBuf> {
+        self.read.into_keys().collect()
+    }
+
     /// The folder that the model is in, and the one that it is really in if it is a link.
     fn roots(&self) -> Result<[PathBuf; 2]> {
         let model @ OpenFile { path, .. } = match self.home {

@@ -258,6 +258,7 @@ fn photos_calibrate_as_the_arrays_that_run_makes_of_them() {
     desk.write("photos/._star.PNG", "what a Mac leaves");
     let told = desk.succeeds(&format!("calibrate demo/model.onnx --data photos -o a {flags}")).err;
     assert_eq!(told.matches("BGR").count(), 1, "{told}");
+    has(&told, &["1 of the folder's entries are left out, such as photos/notes.txt"]);
     desk.succeeds("calibrate demo/model.onnx --data arrays -o b");
     assert_eq!(desk.read("a"), desk.read("b"));
 }
@@ -305,6 +306,30 @@ fn no_output_takes_the_place_of_the_model() {
     for flags in ["calibrate --data data -o", "run -o", "run --trace", "compile -o"] {
         desk.refuses(&format!("{flags} ./model.onnx model.onnx"), &["would replace the model"]);
         desk.refuses(&format!("{flags} absent/file model.onnx"), &["no such folder"]);
+        desk.refuses(&format!("{flags} data model.onnx"), &["it is a folder"]);
     }
     assert_eq!(desk.read("model.onnx"), before);
+}
+
+#[test]
+fn no_output_takes_the_place_of_weights_or_of_another_input() {
+    let desk = network(0.3);
+    let model = pumice::Model::open(desk.path("model.onnx")).unwrap();
+    model.save_onnx(&desk.path("split.onnx"), Some("weights")).unwrap();
+    desk.succeeds("calibrate model.onnx --data data -o table");
+    let kept = || ["weights", "table", "x.npy", "data/10.npz"].map(|name| desk.read(name));
+    let before = kept();
+    for flags in ["calibrate --data data -o", "run -o", "run --trace", "compile -o"] {
+        desk.refuses(&format!("{flags} ./weights split.onnx"), &["the model's weights"]);
+    }
+    for command in [
+        &format!("compile model.onnx -o table {INT8}=table"),
+        &format!("run model.onnx -o table {INT8}=table"),
+        "run model.onnx -i x=x.npy -o x.npy",
+        "calibrate model.onnx --data data -o data/10.npz",
+    ] {
+        desk.refuses(command, &["would replace the input"]);
+    }
+    assert_eq!(kept(), before);
+    desk.succeeds(&format!("calibrate split.onnx --data data -o table {INT8}=table"));
 }

@@ -81,7 +81,6 @@ fn run() -> Result<()> {
     match &command {
         Command::Run(flags) => flags.check_destinations()?,
         Command::Compile(flags) => flags.check_destination()?,
-        Command::Calibrate(flags) => flags.check_destination()?,
         _ => {}
     }
     remote::main(Command::command, &matches).unwrap_or_else(|| match &command {

@@ -22,8 +22,8 @@ use crate::{
     output::{self, OutputFormat},
 };
 
-const EXTENSIONS: [&str; 10] =
-    ["npz", "npy", "jpg", "jpeg", "png", "webp", "bmp", "ppm", "pgm", "pnm"];
+const EXTENSIONS: [&str; 11] =
+    ["npz", "npy", "jpg", "jpeg", "png", "webp", "bmp", "ppm", "pgm", "pbm", "pnm"];
 
 #[derive(Args)]
 pub struct Flags {
@@ -73,6 +73,8 @@ enum FormatName {
 
 pub fn main(flags: &Flags) -> Result<()> {
     let samples = samples(&flags.data)?;
+    let read: Vec<_> = samples.iter().map(PathBuf::as_path).collect();
+    pumice::check_destination(&flags.output, &flags.model, &read)?;
     let options = flags.setup.options()?;
     let method = match flags.method {
         MethodName::MinMax => Method::MinMax,
@@ -136,10 +138,6 @@ pub fn main(flags: &Flags) -> Result<()> {
 }
 
 impl Flags {
-    pub fn check_destination(&self) -> Result<()> {
-        pumice::check_destination(&self.output, &self.model)
-    }
-
     fn format(&self) -> Format {
         match self.format {
             Some(FormatName::Json) => Format::Json,
@@ -154,14 +152,28 @@ fn samples(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(folder)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());
     let mut paths = entries.map_err(|why| error!(Io, "cannot list {}: {why}", folder.display()))?;
-    paths.retain(|path| {
-        let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == b'.');
-        let extension = path.extension().unwrap_or_default();
-        !is_hidden && EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
-    });
-    ensure!(!paths.is_empty(), BadInput, "{} holds no photo, .npz or .npy file", folder.display());
+    paths.retain(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes()[0] != b'.'));
     paths.sort();
-    Ok(paths)
+    let (samples, others): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| {
+        let extension = path.extension().unwrap_or_default();
+        !path.is_dir() && EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
+    });
+    if let Some(first) = others.first() {
+        log::warn!(
+            "{} of the folder's entries are left out, such as {}; subfolders are not read, and a \
+             sample ends in one of .{}",
+            others.len(),
+            first.display(),
+            EXTENSIONS.join(" .")
+        );
+    }
+    ensure!(
+        !samples.is_empty(),
+        BadInput,
+        "{} holds no photo, .npz or .npy file",
+        folder.display()
+    );
+    Ok(samples)
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {

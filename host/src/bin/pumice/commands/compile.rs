@@ -42,7 +42,8 @@ pub struct Flags {
 
 impl Flags {
     pub fn check_destination(&self) -> Result<()> {
-        pumice::check_compiled_destination(&self.output, &self.model)
+        let options = self.setup.options()?;
+        pumice::check_compiled_destination(&self.output, &self.model, &options.input_files())
     }
 }
 

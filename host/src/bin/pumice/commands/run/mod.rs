@@ -53,8 +53,12 @@ pub struct Flags {
 
 impl Flags {
     pub fn check_destinations(&self) -> Result<()> {
-        let mut paths = self.outputs.iter().chain(&self.trace);
-        paths.try_for_each(|path| pumice::check_destination(path, &self.workload.model))
+        let Workload { model, inputs, setup } = &self.workload;
+        let options = setup.options()?;
+        let mut read = options.input_files();
+        read.extend(inputs.possible_files().chain(self.labels.as_deref()));
+        let mut written = self.outputs.iter().chain(&self.trace);
+        written.try_for_each(|path| pumice::check_destination(path, model, &read))
     }
 }
 

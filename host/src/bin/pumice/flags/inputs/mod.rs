@@ -47,6 +47,14 @@ impl InputFlags {
         Self { inputs: vec![path.into()], texts, shapes, fill_mode, image: image.clone() }
     }
 
+    /// Each file that `-i` could name. Only the model tells which `=` ends an input's name.
+    pub fn possible_files(&self) -> impl Iterator<Item = &Path> {
+        self.inputs.iter().map(|argument| argument.as_bytes()).flat_map(|text| {
+            let starts = (0..text.len()).filter(|&at| at == 0 || text[at - 1] == b'=');
+            starts.map(|start| Path::new(OsStr::from_bytes(&text[start..])))
+        })
+    }
+
     /// A tensor for each of a signature's input `specs`, in order.
     pub fn gather(&self, specs: &[TensorSpec], limits: &Limits) -> Result<Vec<Tensor>> {
         let parts = Parts::inputs(specs)?;
