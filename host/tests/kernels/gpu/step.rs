@@ -260,9 +260,10 @@ impl Trial {
 
     /// Runs it, and says how the answer differs from the expected one, if it does.
     pub fn check(&self, device: &dyn Device, kernel: Arc<dyn Kernel>) -> Result<(), String> {
+        let told = |error: &pumice_core::Error| (error.kind(), error.to_string());
         let (expected, found) = match (self.expected(), self.run(device, kernel)) {
             (Ok(expected), Ok(found)) => (expected, found),
-            (Err(expected), Err(found)) if expected == found => return Ok(()),
+            (Err(expected), Err(found)) if told(&expected) == told(&found) => return Ok(()),
             (expected, found) => {
                 return Err(format!("{:?}, not {:?}", found.err(), expected.err()));
             }
