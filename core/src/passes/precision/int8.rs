@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 use super::{
     calibration::{Calibration, Details, Grid},
     int8_weights::{Int8Weights, RoundedWeights},
-    products::{Kept, dense_axis, dense_weights},
+    products::{Kept, dense_axis, dense_weights, make_room},
 };
 use crate::{
     Interrupt, Result, bail,
@@ -144,7 +144,7 @@ pub(crate) fn rounded_weights(
     count_readers(&graph.root, &graph.values, &mut readers);
     // A product that a device leaves in floats counts as one more reader, since it needs them exact.
     for &filter in filters {
-        graph.check_heap(24)?;
+        make_room(graph)?;
         let mut quantized = graph.clone();
         quantize(&mut quantized, calibration, Some(filter), &kept, &Interrupt::default())?;
         count_readers(&quantized.root, &quantized.values, &mut readers);

@@ -19,7 +19,7 @@ pub use calibration::{Calibration, Details};
 use half_weights::Chooser;
 pub(crate) use int8::{calibrated_tensors, quantizable_layers, rounded_weights};
 pub use int8_weights::RoundedWeights;
-use products::{Kept, is_converted};
+use products::{Kept, is_converted, make_room};
 
 use super::{
     Editor, quantized,
@@ -133,11 +133,6 @@ impl<'a> Rewriter<'a> {
         remove_dead_nodes(graph);
         Ok(())
     }
-}
-
-/// Converting may add several values and nodes for each that there is.
-fn make_room(graph: &Graph) -> Result<()> {
-    graph.check_heap(24)
 }
 
 /// Lets no product round its operands, not even one that the model declares in 16 bits.

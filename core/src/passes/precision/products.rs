@@ -32,6 +32,11 @@ pub(super) fn scale_product(
     Ok(())
 }
 
+/// Converting may add several values and nodes for each that there is.
+pub(super) fn make_room(graph: &Graph) -> Result<()> {
+    graph.check_heap(24)
+}
+
 /// The nodes that stay in `f32`.
 pub(super) struct Kept<'a> {
     pub names: &'a [String],

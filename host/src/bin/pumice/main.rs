@@ -78,10 +78,9 @@ fn run() -> Result<()> {
     if !matches!(command, Command::CompileSource { .. }) {
         server::end_with_server()?;
     }
-    match &command {
-        Command::Run(flags) => flags.check_destinations()?,
-        Command::Compile(flags) => flags.check_destination()?,
-        _ => {}
+    // A remote run writes its outputs here too.
+    if let Command::Run(flags) = &command {
+        flags.check_destinations()?;
     }
     remote::main(Command::command, &matches).unwrap_or_else(|| match &command {
         Command::Run(flags) => run::main(flags),

@@ -40,16 +40,10 @@ pub struct Flags {
     setup: Setup,
 }
 
-impl Flags {
-    pub fn check_destination(&self) -> Result<()> {
-        let options = self.setup.options()?;
-        pumice::check_compiled_destination(&self.output, &self.model, &options.input_files())
-    }
-}
-
 pub fn main(flags: &Flags) -> Result<()> {
     let start = Instant::now();
     let options = flags.setup.options()?.toolchain(toolchain::parallel());
+    pumice::check_compiled_destination(&flags.output, &flags.model, &options.input_files())?;
     let model = Model::open_with(&flags.model, &options)?;
     let compile =
         if flags.int8_weights { Model::compile_with_int8_weights } else { Model::compile };
