@@ -84,6 +84,11 @@ pub trait Device: Send + Sync {
         None
     }
 
+    /// Whether steps that follow one another run at the same time, if they use different memory.
+    fn overlaps_steps(&self) -> bool {
+        false
+    }
+
     /// A queue for one concurrent run.
     fn open_queue(&self) -> Result<Box<dyn Queue>> {
         Ok(Box::new(ImmediateQueue))

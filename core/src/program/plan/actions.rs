@@ -76,7 +76,7 @@ impl Deref for Action {
 }
 
 /// The buffer of an operand or an output.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
     Nowhere,
     Weight(usize),

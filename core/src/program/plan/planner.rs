@@ -12,6 +12,7 @@ use super::{
     memo::{Key, Memo, Outcome},
     offsets::{self, Temp},
     values::{Given, Located, ValueEntry, ValueTable},
+    waves,
 };
 use crate::{
     Interrupt, Result,
@@ -82,6 +83,11 @@ pub fn plan(
     lifetimes::find_updates(segment, &actions, &mut exports);
     lifetimes::measure(&actions, &mut temps);
     lifetimes::work_in_place(&mut actions, &mut temps);
+    if program.devices[segment.device].overlaps_steps() && program.optimize && !lean {
+        let places = actions.iter().map(|action| action.places.len()).sum::<usize>();
+        headroom.take_briefly(actions.len() * ACTION_BYTES + places * waves::PLACE_BYTES)?;
+        waves::arrange(&segment.tasks, &mut actions, &mut temps);
+    }
     let block_bytes = offsets::reassign(&mut temps, literals.len(), &mut memo.temps);
     Ok(Plan { id, actions, temps, block_bytes, literals, exports })
 }

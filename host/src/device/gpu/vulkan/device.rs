@@ -133,6 +133,10 @@ impl Device for VulkanGpu {
         if self.options.records { CAPABILITIES | Capabilities::RECORDING } else { CAPABILITIES }
     }
 
+    fn overlaps_steps(&self) -> bool {
+        true
+    }
+
     fn begin<'a>(&'a self, store: Option<&'a dyn Store>) -> Box<dyn Preparation + 'a> {
         Box::new(self.begin_with(ModelSettings::default(), store))
     }
