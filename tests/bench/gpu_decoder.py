@@ -3,6 +3,7 @@
 import argparse
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -22,6 +23,7 @@ from .library import Runtime
 
 BLOCK = 32
 ROWS = 1280
+ROUNDS = 5
 
 
 @dataclass(frozen=True)
@@ -148,15 +150,50 @@ def bandwidth() -> float:
     return 2 * source.numel() / median(seconds)
 
 
-def token_seconds(decoder: OnPumice, cached: int) -> float:
-    """Give the median time of a token, from Python, with its logits copied to the host."""
-    decoder.length, seconds = 0, []
-    decoder.step([at % 999 for at in range(cached)])
-    for token in range(100):
+class TimedRuntime(Runtime):
+    """Keeps the time of its last call, which leaves out the Python that prepares the arguments."""
+
+    seconds = 0.0
+
+    def call(self, name: str, *arguments: Any) -> None:
+        """Call a function that returns a status."""
         start = time.perf_counter()
-        decoder.step([token])
-        seconds.append(time.perf_counter() - start)
-    return median(seconds)
+        super().call(name, *arguments)
+        self.seconds = time.perf_counter() - start
+
+
+def token_seconds(decoder: OnPumice, runtime: TimedRuntime, cached: int) -> list[float]:
+    """Give the median times of a token's run, which copies its logits out, and of its step."""
+    runs, steps = [], []
+    for _ in range(ROUNDS):
+        decoder.length = 0
+        decoder.step([at % 999 for at in range(cached)])
+        for token in range(100):
+            start = time.perf_counter()
+            decoder.step([token])
+            steps.append(time.perf_counter() - start)
+            runs.append(runtime.seconds)
+    return [median(runs), median(steps)]
+
+
+def measure(name: str, peak: float, arguments: argparse.Namespace) -> list[console.Cell]:
+    """Give a model's row."""
+    runtime = TimedRuntime(arguments.library, {"device": arguments.device, "cpu_fallback": "0"})
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, llama = (arguments.save or Path(scratch)) / name, Llama(MODELS[name])
+        folder.mkdir(parents=True)
+        llama.save(folder)
+        ours, logits = OnPumice(folder, ROWS, lambda: runtime), []
+        for decoder in (ours, OnOnnxRuntime(folder, ROWS)):
+            decoder.load()
+            decoder.step(range(9))
+            logits.append(decoder.step([9]).astype(np.float32))
+        error = float(np.linalg.norm(logits[0] - logits[1]) / np.linalg.norm(logits[1]))
+        cells: list[console.Cell] = [llama.weights / 1e6, llama.weight_bytes / 1e6, f"{error:.1e}"]
+        for cached in (16, 1000):
+            run, step = token_seconds(ours, runtime, cached)
+            cells += [run * 1e3, llama.weight_bytes / run / peak, step * 1e3]
+        return cells
 
 
 def main() -> None:
@@ -167,30 +204,15 @@ def main() -> None:
     add("--device", default="rocm")
     add("--save", type=Path, metavar="FOLDER", help="keeps the models")
     arguments = parser.parse_args()
-    options = {"device": arguments.device, "cpu_fallback": "0"}
 
-    peak = bandwidth()
-    print(f"A copy moves {peak / 1e9:.0f} GB/s.\n")
-    columns = ["Millions", "MB", "Error", "After 16, ms", "Share", "After 1,000, ms", "Share"]
-    table = console.Table("", *columns)
-    for name, sizes in MODELS.items():
-        with tempfile.TemporaryDirectory() as scratch:
-            folder, llama = (arguments.save or Path(scratch)) / name, Llama(sizes)
-            folder.mkdir(parents=True)
-            llama.save(folder)
-            ours = OnPumice(folder, ROWS, lambda: Runtime(arguments.library, options))
-            logits = []
-            for decoder in (ours, OnOnnxRuntime(folder, ROWS)):
-                decoder.load()
-                decoder.step(range(9))
-                logits.append(decoder.step([9]).astype(np.float32))
-            error = float(np.linalg.norm(logits[0] - logits[1]) / np.linalg.norm(logits[1]))
-            cells: list[console.Cell] = [llama.weights / 1e6, llama.weight_bytes / 1e6]
-            cells.append(f"{error:.1e}")
-            for cached in (16, 1000):
-                seconds = token_seconds(ours, cached)
-                cells += [seconds * 1e3, llama.weight_bytes / seconds / peak]
-            table.row(name, *cells)
+    # Each has a process, and so the GPU, to itself.
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as process:
+        peak = process.submit(bandwidth).result()
+        print(f"A copy moves {peak / 1e9:.0f} GB/s.\n")
+        times = [[f"After {it}, ms", "Share", "With Python, ms"] for it in ("16", "1,000")]
+        table = console.Table("", "Millions", "MB", "Error", *times[0], *times[1])
+        for name in MODELS:
+            table.row(name, *process.submit(measure, name, peak, arguments).result())
 
 
 if __name__ == "__main__":

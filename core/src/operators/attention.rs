@@ -296,9 +296,8 @@ pub fn turned_pairs<'g>(x: Var<'g>, angles: [Var<'g>; 2], is_interleaved: bool) 
     let angles = angles.map(|table| table.cast(x.dtype()));
     let [cos, sin] = angles.map(|table| table.unsqueeze([axis]));
     let pairs = x.reshape_axis(3, &sizes);
-    // The heads share the tables, so doubling those costs less than joining two results.
-    let [cos, sin] = [[cos, cos], [-sin, sin]].map(|both| x.builder().concat(&both, axis));
-    let spelt = (pairs * cos + pairs.reversed(axis) * sin).merged(3);
+    let signs = [-1, 1].like(x).cast(x.dtype()).unsqueeze(if is_interleaved { [0] } else { [1] });
+    let spelt = (pairs * cos + pairs.reversed(axis) * signs * sin).merged(3);
     if x.dtype() == DType::F64 {
         return spelt;
     }

@@ -10,7 +10,7 @@ use crate::{
     tensor::DType,
 };
 
-/// Grows each map backwards over the maps that only it uses.
+/// Grows each map backwards over the maps that only it uses, or that cost next to nothing.
 pub(super) fn merge_maps(editor: &mut Editor) {
     for at in editor.positions().rev() {
         if editor.uses(editor.node(at).outputs[0]) == 0 {
@@ -20,17 +20,24 @@ pub(super) fn merge_maps(editor: &mut Editor) {
         editor.replace(at, tidied);
         while let Some((producer, merged)) = next_merge(editor, editor.node(at)) {
             editor.replace(at, merged);
-            editor.retire(producer);
+            if editor.uses(editor.node(producer).outputs[0]) == 0 {
+                editor.retire(producer);
+            }
         }
     }
 }
 
 /// The latest producer that `map` should absorb, and the map with it absorbed.
 fn next_merge(editor: &Editor, map: &Node) -> Option<(usize, Node)> {
+    let result = editor.fact(map.outputs[0]);
+    let may_be_epilogue = map.inputs.iter().any(|&input| anchor(editor, input).is_some());
     let is_worth_it = |&&input: &&Value| {
-        editor.uses(input) == 1
-            && !is_stretched(editor.fact(input), editor.fact(map.outputs[0]))
-            && !belongs_to_earlier_product(editor, map, input)
+        let is_free = is_bookkeeping(editor.fact(input)) && is_bookkeeping(result)
+            || !may_be_epilogue && is_widened_half(editor, input);
+        is_free
+            || editor.uses(input) == 1
+                && !is_stretched(editor.fact(input), result)
+                && !belongs_to_earlier_product(editor, map, input)
     };
     let mut producers: Vec<usize> =
         map.inputs.iter().filter(is_worth_it).filter_map(|&input| editor.position(input)).collect();
@@ -71,6 +78,21 @@ fn belongs_to_earlier_product(editor: &Editor, map: &Node, input: Value) -> bool
     let is_byte = |value| editor.fact(value).dtype.is_byte();
     product(input).is_some_and(|own| map.inputs.iter().any(|&other| product(other) > Some(own)))
         && !sources(input).skip(1).any(is_byte)
+}
+
+/// Whether it is an integer or a flag for each member of a batch, or for each token, such as a position.
+/// Each of its users may as well work it out, since launching a step costs more than that.
+fn is_bookkeeping(fact: &Fact) -> bool {
+    let dims = fact.dims.as_deref().unwrap_or_default();
+    !fact.dtype.is_float() && matches!(dims, [_, Dim::Fixed(1), .., Dim::Fixed(1)])
+}
+
+/// Whether `value` is only a 16-bit float in `f32`, which its users may as well read as it is stored.
+fn is_widened_half(editor: &Editor, value: Value) -> bool {
+    let Some(Primitive::Map(expr)) = editor.producer(value).map(|node| &node.primitive) else {
+        return false;
+    };
+    matches!(expr.terms(), [(half, Term::Input(0)), (DType::F32, Term::Cast(0))] if half.is_half())
 }
 
 /// Whether `result` evidently repeats the elements of `input`, which would then be recomputed.

@@ -34,8 +34,8 @@ pub enum View {
     Reinterpret(DType),
     /// The operand itself, which must have this rank.
     OfRank(usize),
-    /// The operand itself, worked out in a segment that comes before the rest of its block. Later
-    /// plans then depend at most on its elements, and not on the shapes that those came from.
+    /// The operand itself, worked out in a segment that comes before the rest of its block, but for any
+    /// last maps. Later plans then depend at most on its elements, and not on the shapes that those came from.
     Prologue,
 }
 

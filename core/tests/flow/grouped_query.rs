@@ -59,8 +59,12 @@ fn token(position: usize) -> [Tensor; 2] {
 }
 
 fn decoder() -> Runner {
+    decoder_on(1)
+}
+
+fn decoder_on(devices: usize) -> Runner {
     let types = [(DType::F32, 3), (DType::I64, 2), (DType::F32, 4), (DType::F32, 4)];
-    Runner::new(layer(), &types.map(|(dtype, rank)| open(dtype, rank))).unwrap()
+    Runner::on(devices, layer(), &types.map(|(dtype, rank)| open(dtype, rank)), None).unwrap()
 }
 
 /// Steps through some `tokens` with a cache of so many `rows` bound in place, and holds each result
@@ -100,4 +104,27 @@ fn a_token_writes_no_more_in_a_larger_cache() {
 fn each_later_token_replays_the_layer() {
     let [few, many] = [4, 40].map(|tokens| decode_in_place(64, tokens).1.replays.load(Relaxed));
     assert_eq!(many - few, 36);
+}
+
+#[test]
+fn an_accelerator_has_the_next_token_planned_before_it_comes() {
+    for (devices, expected) in [(1, 1), (2, 0)] {
+        let (mut runner, past) = (decoder_on(devices), vec![zeros(&[1, 1, 64, HEAD]); 2]);
+        let inputs = |position| [&token(position)[..], &past].concat();
+        (0..5).for_each(|position| drop(runner.run(&inputs(position)).unwrap()));
+        // A prediction plans whatever is not planned yet, and nothing further.
+        let before = runner.1.launches.load(Relaxed);
+        let shapes: Vec<_> = inputs(5).iter().map(|it| it.shape().clone()).collect();
+        runner.0.program().predict(&shapes).unwrap();
+        assert_eq!(runner.1.launches.load(Relaxed) - before, expected, "on {devices} devices");
+    }
+}
+
+/// Each step is a launch for every token, and on a GPU a tiny one costs as much as a layer's norm.
+#[test]
+fn the_positions_of_tokens_take_few_steps() {
+    let runner = decoder();
+    let steps = runner.0.program().placement().iter().map(|it| it.primitive);
+    let steps: Vec<_> = steps.filter(|name| !["append", "attention"].contains(name)).collect();
+    assert!(steps.len() <= 10, "{steps:?}");
 }

@@ -14,3 +14,4 @@ mod sequences;
 mod signal;
 mod support;
 mod twins;
+mod waves;

@@ -30,7 +30,7 @@ pub struct Counts {
     pub replays: AtomicUsize,
 }
 
-/// It claims to record, and panics if a recording would have been replayed on other memory.
+/// It claims to overlap steps and to record, and panics if a recording would have been replayed on other memory.
 pub struct Meter(pub Arc<Arena>, pub Arc<Counts>);
 
 impl Device for Meter {
@@ -44,6 +44,10 @@ impl Device for Meter {
 
     fn capabilities(&self) -> Capabilities {
         Capabilities::HALF_VALUES | Capabilities::RECORDING
+    }
+
+    fn overlaps_steps(&self) -> bool {
+        true
     }
 
     fn begin<'a>(&'a self, _: Option<&'a dyn Store>) -> Box<dyn Preparation + 'a> {

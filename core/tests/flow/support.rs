@@ -73,6 +73,16 @@ impl Runner {
     }
 
     pub fn within(
+        graph: Graph<'static>,
+        types: &[Type<'static>],
+        limit: Option<usize>,
+    ) -> Result<Self> {
+        Self::on(1, graph, types, limit)
+    }
+
+    /// Of two `devices`, the first is taken for an accelerator.
+    pub fn on(
+        devices: usize,
         mut graph: Graph<'static>,
         types: &[Type<'static>],
         limit: Option<usize>,
@@ -84,7 +94,7 @@ impl Runner {
         let arena = Arena::new(Box::new(HeapSource), ExtendStrategy::default(), Budget::new(limit));
         let counts = Arc::<Counts>::default();
         let device: Arc<dyn Device> = Arc::new(Meter(arena, counts.clone()));
-        let program = Program::prepare(&model, &[device], &PrepareOptions::default())?;
+        let program = Program::prepare(&model, &vec![device; devices], &PrepareOptions::default())?;
         Ok(Self(Context::new(program)?, counts))
     }
 

@@ -151,15 +151,28 @@ pub unsafe fn bound(
         return Ok(Bound::host(&mut []));
     }
     check_array(start.cast::<u8>(), size, "its data")?;
-    let address = start.expose_provenance();
     // SAFETY: by the contract.
     unsafe {
         if memory == Memory::Device {
-            runtime.import(address, size)?;
+            runtime.import(start.addr(), size)?;
         }
-        let buffer = Buffer::from_raw(Address(address), size, memory == Memory::Host);
-        Ok(Bound::on(runtime.device(), buffer))
+        Ok(bound_again(runtime, memory, start, size))
     }
+}
+
+/// As [`bound`], without its checks.
+///
+/// # Safety
+/// As for that, which has accepted these arguments.
+pub unsafe fn bound_again(
+    runtime: &Runtime,
+    memory: Memory,
+    start: *mut c_void,
+    size: usize,
+) -> Bound<'_> {
+    let address = Address(start.expose_provenance());
+    // SAFETY: by the contract.
+    Bound::on(runtime.device(), unsafe { Buffer::from_raw(address, size, memory == Memory::Host) })
 }
 
 /// `text` for C, which would take a NUL within it for its end.

@@ -3,7 +3,7 @@
 use std::{ffi::c_int, mem::MaybeUninit, ptr};
 
 use pumice::{Bindings, Bound, BoundTensor, Context, Priority, Result, Role, RunOptions, Session};
-use pumice_common::boundary::{Memory, array, array_mut, dispose, item, required};
+use pumice_common::boundary::{Memory, array, array_mut, bound_again, dispose, item, required};
 use pumice_core::{ensure, error};
 
 use super::{
@@ -27,10 +27,12 @@ pub struct pumice_context {
 struct BindingLists<'a> {
     /// Where each of the model's inputs is in the caller's array.
     positions: Vec<Option<usize>>,
-    /// Those of the inputs, sorted.
-    addresses: Vec<usize>,
+    /// The address and the position of each input, sorted.
+    addresses: Vec<[usize; 2]>,
     inputs: Vec<BoundTensor<'a>>,
     outputs: Vec<Option<Bound<'a>>>,
+    /// Whether each of the caller's outputs is among those. One that is asked for again is read afterwards.
+    are_bound: Vec<bool>,
 }
 
 /// One call's arguments.
@@ -93,8 +95,8 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Outputs on the host are not bound but read afterwards, so that one whose buffer is too small
-    /// still learns its shape. State is the exception, since a run may update that in place.
+    /// An output on the host stays in the context too, so that one whose buffer is too small still learns
+    /// its shape. State is the exception, since a run may update that in place.
     fn bind<'s>(&self, session: &'s Session, lists: &mut BindingLists<'s>) -> Result<()> {
         let (signature, runtime) = (session.signature(), session.runtime());
         self.place_inputs(session, &mut lists.positions)?;
@@ -109,21 +111,35 @@ impl<'a> Run<'a> {
             lists.inputs.push(input.map_err(|why| why.at(format_args!("input `{}`", spec.name)))?);
         }
         lists.addresses.clear();
-        lists
-            .addresses
-            .extend(self.inputs.iter().filter(|it| it.size > 0).map(|it| it.data.addr()));
+        let filled = self.inputs.iter().enumerate().filter(|(_, it)| it.size > 0);
+        lists.addresses.extend(filled.map(|(position, it)| [it.data.addr(), position]));
         lists.addresses.sort_unstable();
         lists.outputs.clear();
         lists.outputs.resize(signature.outputs.len(), None);
+        lists.are_bound.clear();
         for (position, output) in self.outputs.iter().enumerate() {
             let index = self.output_index(session, position)?;
             let (name, target) = (&signature.outputs[index].name, &mut lists.outputs[index]);
-            ensure!(target.is_none(), BadInput, "output `{name}` is asked for twice");
-            let is_state = lists.addresses.binary_search(&output.data.addr()).is_ok();
-            if memory(output.memory)? == Memory::Device || is_state {
-                // SAFETY: as above.
-                let bound = unsafe { output.bound(runtime, output.size) };
-                *target = Some(bound.map_err(|why| why.at(format_args!("output `{name}`")))?);
+            let found = lists.addresses.binary_search_by_key(&output.data.addr(), |it| it[0]);
+            let state = found.ok().map(|at| &self.inputs[lists.addresses[at][1]]);
+            let place = memory(output.memory)?;
+            let is_lent = place == Memory::Device || state.is_some();
+            let is_allowed = target.is_none_or(|earlier| earlier.is_optional() && !is_lent);
+            ensure!(is_allowed, BadInput, "output `{name}` is asked for twice");
+            lists.are_bound.push(target.is_none());
+            if target.is_none() {
+                // A decoder has so much state that asking the driver about it twice would show.
+                let is_checked =
+                    state.is_some_and(|it| (it.memory, it.size) == (output.memory, output.size));
+                // SAFETY: as above, and the input has been bound.
+                let bound = unsafe {
+                    match is_checked {
+                        true => Ok(bound_again(runtime, place, output.data, output.size)),
+                        false => output.bound(runtime, output.size),
+                    }
+                };
+                let bound = bound.map_err(|why| why.at(format_args!("output `{name}`")))?;
+                *target = Some(if is_lent { bound } else { bound.optional() });
             }
         }
         Ok(())
@@ -154,10 +170,10 @@ impl<'a> Run<'a> {
         for position in 0..self.outputs.len() {
             let (index, output) =
                 (self.output_index(session, position)?, &mut self.outputs[position]);
-            let received = match lists.outputs[index] {
-                Some(_) => output.describe(context.output_layout(index)?).map(drop),
+            let received = match lists.are_bound[position] {
+                true => output.describe(context.output_layout(index)?).map(drop),
                 // SAFETY: `new` was promised sound tensors.
-                None => unsafe { output.receive(session.runtime(), context, index) },
+                false => unsafe { output.receive(session.runtime(), context, index) },
             };
             let name = &session.signature().outputs[index].name;
             outcome = outcome.and(received.map_err(|why| why.at(format_args!("output `{name}`"))));

@@ -144,6 +144,23 @@ fn imported_memory_may_be_unaligned_or_both_input_and_output() -> Result<()> {
 
 #[test]
 #[ignore = "needs a GPU or the stand-in, named by PUMICE_DEVICE"]
+fn an_optional_output_is_copied_if_it_fits_and_is_kept_either_way() -> Result<()> {
+    let mut context = Session::new(spread(), &options())?.context();
+    let x = rows(3, 1);
+    let (expected, tensor) = (spread_of(&x), Tensor::new(&[3, WIDTH], &x)?);
+    for fits in [true, false] {
+        let mut room = vec![-7.0_f32; expected.len() - usize::from(!fits)];
+        let outputs = &[Some(Bound::host(bytemuck::cast_slice_mut(&mut room)).optional())];
+        let inputs = &[tensor.borrow()?.into()];
+        context.run_bound(Bindings { inputs, outputs }, RunOptions::default())?;
+        assert_eq!(context.output(0)?.to_vec::<f32>(), expected);
+        assert_eq!(room, if fits { expected.clone() } else { vec![-7.0; room.len()] });
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU or the stand-in, named by PUMICE_DEVICE"]
 fn an_output_goes_to_the_host_or_stays_and_must_fit() -> Result<()> {
     let session = Session::new(detour(), &options())?;
     let (x, mut y, mut context) = (rows(5, 2), [0.0_f32; 5], session.context());

@@ -20,7 +20,7 @@ fn decoder_steps_match(isa: Isa) {
 
 /// Each case with its kernel on the CPU.
 pub fn cases() -> Vec<(&'static str, Case)> {
-    [appends(), attentions(), products(), experts()].into_iter().flatten().collect()
+    [appends(), attentions(), products(), magnitudes(), experts()].into_iter().flatten().collect()
 }
 
 fn counts<'g>(s: &'g Sketch, sizes: &[usize], counts: &[i64]) -> Var<'g> {
@@ -83,6 +83,21 @@ fn products() -> Vec<(&'static str, Case)> {
         cases.push(("matmul-quantized", tied));
     }
     cases
+}
+
+/// A GPU scales each run of inputs by its largest, so these are far from 1, and far apart within a row.
+fn magnitudes() -> Vec<(&'static str, Case)> {
+    let product = |(number, exponents): (usize, [i32; 2])| {
+        let product = case(format!("a token of inputs about 10^{exponents:?}"), move |s| {
+            let mut inputs = s.tensor(DType::F32, &[1, 320], -1.0, 1.0).to_vec::<f32>();
+            (0..).zip(&mut inputs).for_each(|(at, x)| *x *= 10_f32.powi(exponents[at / 44 % 2]));
+            let inputs = s.given(Tensor::new(&[1, 320], &inputs).unwrap());
+            let y = inputs.matmul(matrix(s, STORAGES[number], number, [320, 24, 32]));
+            vec![y * 10_f32.powi(-exponents[0])]
+        });
+        ("matmul-quantized", product)
+    };
+    [[34, 33], [-28, -29], [20, -20]].into_iter().enumerate().map(product).collect()
 }
 
 fn experts() -> Vec<(&'static str, Case)> {

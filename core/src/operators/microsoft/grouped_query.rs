@@ -69,7 +69,8 @@ fn new_heads<'g>(op: &Op<'g>) -> Result<(Heads<'g>, TokenPositions<'g>)> {
 
     if op.optional(1).or(op.optional(2)).is_none() {
         let after_keys = count.saturating_add(shared);
-        let all = x.split_heads(after_keys.saturating_add(shared));
+        // The cache rounds the values anyway, and this way the product that makes them does.
+        let all = x.rounded().split_heads(after_keys.saturating_add(shared));
         let apart = |both: Var<'g>| [both.slice(1, [0], [count]), both.slice(1, [count], [END])];
         let (both, values) = (all.slice(1, [0], [after_keys]), all.slice(1, [after_keys], [END]));
         let [queries, keys] = match gains {
@@ -104,7 +105,8 @@ struct Cache<'g> {
     first_seen: Option<Var<'g>>,
 }
 
-/// Where a run's tokens lie in their sequences. All numbers are `i64`.
+/// Where a run's tokens lie in their sequences. All numbers are `i64`. All but the length have the four
+/// axes of the heads, so that no view stands between two maps and keeps them from being fused.
 struct TokenPositions<'g> {
     /// How many new tokens each sequence has, padding included, as a vector of one element.
     length: Var<'g>,
@@ -113,7 +115,7 @@ struct TokenPositions<'g> {
     /// Whether each sequence's lengths make sense. A GPU goes on after a check has failed, and must
     /// not then write to the caller's cache.
     is_sound: Var<'g>,
-    /// The position of each sequence's first new token, as `[batch]`.
+    /// The position of each sequence's first new token, as `[batch, 1, 1, 1]`.
     first: Var<'g>,
     /// That of its last token that is not padding, likewise.
     last: Var<'g>,
@@ -132,16 +134,17 @@ fn total_length<'g>(op: &Op<'g>) -> Result<Var<'g>> {
 impl<'g> TokenPositions<'g> {
     /// For new tokens `x`, which are `[batch, length, _]`.
     fn read(op: &Op<'g>, x: Var<'g>) -> Result<Self> {
-        let (length, total) = (x.dim(1), total_length(op)?.in_prologue());
-        let last = op.indices(5)?.in_prologue().cast(DType::I64).reshape([-1]);
+        let (length, total) = (x.dim(1), total_length(op)?.in_prologue().unsqueeze([1, 2, 3]));
+        let last = op.indices(5)?.in_prologue().reshape([-1]);
         let last = sized(last, &[x.dim(0)], "`seqlens_k` must have one number a sequence");
+        let last = last.unsqueeze([1, 2, 3]).cast(DType::I64);
         let (is_prompt, counts_new) = (total.equals(length), !total.less(length));
         let last = checked(last, counts_new, TOTAL_RULE);
         let is_within = last.less(total) & !last.less(0) & (is_prompt | !last.less(length - 1));
         let rule = "`seqlens_k` must be the position of the last new token";
         let last = checked(last, is_within, rule);
         let first = (!is_prompt).select(last - (length - 1), 0);
-        let places = first.unsqueeze([1, 2, 3]) + length.iota().unsqueeze([1]);
+        let places = first + length.iota().unsqueeze([1]);
         Ok(Self { length, is_prompt, is_sound: counts_new & is_within, first, last, places })
     }
 
@@ -154,7 +157,7 @@ impl<'g> TokenPositions<'g> {
             let given = sized(given, &sizes, "`position_ids` must be [batch, length]");
             // A prompt counts on from the very first of them, in every sequence.
             let counted = positions + given.slice(0, [0], [1]).slice(1, [0], [1]);
-            let chosen = self.is_prompt.select(counted, given.unsqueeze([1]));
+            let chosen = self.is_prompt.squeeze([3]).select(counted, given.unsqueeze([1]));
             positions = checked(chosen, !chosen.less(0), "`position_ids` must not be negative");
         }
         let tables = [op.floats(7)?.of_rank(2), op.floats(8)?];
@@ -167,14 +170,20 @@ impl<'g> TokenPositions<'g> {
     }
 
     /// So many `rows` of keys and of values: those that are `held` of the `past`, and the `new` ones,
-    /// less those that are `dropped`.
+    /// less any that are `dropped`.
     fn append(
         &self,
         past: [Var<'g>; 2],
         new: Heads<'g>,
-        [held, dropped, rows]: [Var<'g>; 3],
+        (held, dropped): (Var<'g>, Option<Var<'g>>),
+        rows: Var<'g>,
     ) -> [Var<'g>; 2] {
-        let counts = [self.is_sound.select(held, END), self.is_sound.select(dropped, 0)];
+        let held = self.is_sound.select(held, END);
+        let dropped = dropped.map_or_else(
+            || 0.like(held).expand(held.shape()),
+            |count| self.is_sound.select(count, 0),
+        );
+        let counts = [held, dropped].map(|count| count.squeeze([1, 2, 3]));
         [(past[0], new.keys), (past[1], new.values)].map(|(past, new)| {
             past.expect_same_type(new);
             past.apply(Primitive::Append, &[new, counts[0], counts[1], rows])
@@ -187,7 +196,7 @@ impl<'g> TokenPositions<'g> {
         let rows = total_length(op)?.max(room).in_prologue();
         // A wild total must not size anything.
         let rows = checked(rows, !rows.greater(room + self.length), TOTAL_RULE);
-        let present = self.append(past, new, [self.first, [0].like(rows), rows]);
+        let present = self.append(past, new, (self.first, None), rows);
         Ok(Cache { present, seen: present, first_seen: None })
     }
 
@@ -206,8 +215,8 @@ impl<'g> TokenPositions<'g> {
         // The last of several tokens may drop rows that the first sees, so those attend to a copy.
         let (is_single, held) = (self.length.equals(1), self.first - before);
         let staged_rows = (!is_single).select(room + self.length, 0);
-        let staged = self.append(past, new, [held, [0].like(room), staged_rows]);
-        let present = self.append(past, new, [held, after - before, room]);
+        let staged = self.append(past, new, (held, None), staged_rows);
+        let present = self.append(past, new, (held, Some(after - before)), room);
         let seen = [0, 1].map(|at| {
             let own = present[at].slice(2, [0], is_single.select(room, 0));
             op.builder.concat(&[own, staged[at]], 2)
@@ -224,9 +233,8 @@ impl<'g> TokenPositions<'g> {
         let (is_causal, window) = (op.flag("causal", true)?, op.int("local_window_size", -1)?);
         ensure!(window != 0, Unsupported, "a `local_window_size` of 0 is not supported");
         ensure!(is_causal || window < 0, InvalidModel, "`local_window_size` needs `causal`");
-        let last = self.last.unsqueeze([1, 2, 3]);
-        let newest = if is_causal { self.places.min(last) } else { last };
-        let row = |place| first_seen.map_or(place, |first| place - first.unsqueeze([1, 2, 3]));
+        let newest = if is_causal { self.places.min(self.last) } else { self.last };
+        let row = |place| first_seen.map_or(place, |first| place - first);
         let scoring = Scoring {
             scale: op.maybe_float("scale")?,
             softcap: softcap(op)?,

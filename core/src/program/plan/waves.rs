@@ -38,7 +38,9 @@ pub fn arrange(tasks: &[Task], actions: &mut Vec<Action>, temps: &mut Vec<Temp>)
         }
     }
     let peak = |temps: &[Temp]| {
-        offsets::bytes_during(temps, actions.len(), |temp| temp.bytes).into_iter().fold(0, usize::max)
+        offsets::bytes_during(temps, actions.len(), |temp| temp.bytes)
+            .into_iter()
+            .fold(0, usize::max)
     };
     if peak(&stretched).saturating_sub(peak(temps)) > MOST_EXTRA_BYTES {
         return;
@@ -59,7 +61,8 @@ fn earliest_waves(tasks: &[Task], actions: &[Action]) -> Vec<usize> {
         let is_update = !action.is_copy && tasks[action.task].is_update();
         let writes = |at: usize| at >= action.operand_count || at == 0 && is_update;
         let uses = || action.places.iter().enumerate().map(|(at, &place)| (place, writes(at)));
-        let earliest = |(place, writes)| free_from.get(&place).map_or(0, |it| it[usize::from(writes)]);
+        let earliest =
+            |(place, writes)| free_from.get(&place).map_or(0, |it| it[usize::from(writes)]);
         let wave = uses().map(earliest).fold(0, usize::max);
         for (place, writes) in uses() {
             let [read, written] = free_from.entry(place).or_default();

@@ -33,14 +33,20 @@ pub fn take_invariants(body: &mut Block) -> Block {
     Block { nodes, ..Block::default() }
 }
 
-/// Moves each [`View::Prologue`] to the front with all that it needs, and counts those nodes.
+/// Moves each [`View::Prologue`] to the front with all that it needs, and counts those nodes. The maps that
+/// it ends with stay behind unless they are `planned`: they have its sizes, so they can be recorded.
 #[inline(never)]
-pub fn hoist_prologue(nodes: &mut Vec<Node>) -> usize {
-    let mut needed = HashSet::new();
+pub fn hoist_prologue(nodes: &mut Vec<Node>, planned: &dyn Fn(&Node) -> bool) -> usize {
+    let (mut needed, mut wanted) = (HashSet::new(), HashSet::new());
     for node in nodes.iter().rev() {
-        if node.primitive == Primitive::View(View::Prologue) || has_output_in(node, &needed) {
+        let is_mark = node.primitive == Primitive::View(View::Prologue);
+        let is_wanted = is_mark || has_output_in(node, &wanted);
+        let may_stay = (is_mark || matches!(node.primitive, Primitive::Map(_))) && !planned(node);
+        if is_wanted && !may_stay || has_output_in(node, &needed) {
             needed.extend(&node.outputs);
             node.for_each_use(&mut |value| _ = needed.insert(value));
+        } else if is_wanted {
+            wanted.extend(&node.inputs);
         }
     }
     let prologue: Vec<_> = nodes.extract_if(.., |node| has_output_in(node, &needed)).collect();

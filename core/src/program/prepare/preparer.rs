@@ -155,7 +155,8 @@ impl Preparer<'_> {
     /// This recurses, so all that it can is kept out of its frame.
     fn routine(&mut self, mut block: Block) -> Result<Routine> {
         let mut scheduler = Box::<Scheduler>::default();
-        let prologue = motion::hoist_prologue(&mut block.nodes);
+        let prologue =
+            motion::hoist_prologue(&mut block.nodes, &|node| self.shape_arithmetic.includes(node));
         for (at, mut node) in block.nodes.into_iter().enumerate() {
             if at == prologue {
                 self.hand_over(&[], &mut scheduler)?;

@@ -19,6 +19,7 @@ pub struct Bound<'a> {
     /// The name of the accelerator that it belongs to, unless it is the host's.
     accelerator: Option<&'a str>,
     is_distant: bool,
+    is_optional: bool,
 }
 
 impl<'a> Bound<'a> {
@@ -29,12 +30,24 @@ impl<'a> Bound<'a> {
 
     /// Memory of the device with this name. A run on any other accelerator refuses it.
     pub fn on(device: &'a str, buffer: Buffer<'a>) -> Self {
-        Self { buffer, accelerator: (!buffer.is_on_host()).then_some(device), is_distant: false }
+        let accelerator = (!buffer.is_on_host()).then_some(device);
+        Self { buffer, accelerator, is_distant: false, is_optional: false }
     }
 
     /// Marks memory that kernels reach only slowly, so that it is copied rather than used in place.
     pub fn distant(self) -> Self {
         Self { is_distant: true, ..self }
+    }
+
+    /// Marks memory that takes a copy of an output if it is large enough. The context keeps the output
+    /// either way. This spares a second wait for the accelerator, which reading it afterwards would take.
+    pub fn optional(self) -> Self {
+        Self { is_optional: true, ..self.distant() }
+    }
+
+    /// Whether it is [optional](Self::optional).
+    pub fn is_optional(self) -> bool {
+        self.is_optional
     }
 
     pub(super) fn is_usable_in_place(self, alignment: usize) -> bool {
@@ -181,7 +194,9 @@ impl Prepared {
             ensure!(memory.buffer.is_writable(), BadInput, "output {name:?} is read-only");
         }
         let inputs = caller.inputs().map(|(.., memory)| memory.span());
-        let outputs = caller.outputs().iter().map(|memory| memory.map_or(0..0, Bound::span));
+        let span =
+            |memory: &Option<Bound>| memory.filter(|it| !it.is_optional).map_or(0..0, Bound::span);
+        let outputs = caller.outputs().iter().map(span);
         output_spans.survey(inputs, outputs).map_err(|index| {
             let name = &self.signature.outputs[index].name;
             error!(BadInput, "output {name:?} shares its memory with another")

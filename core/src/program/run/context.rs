@@ -6,6 +6,7 @@ use core::mem;
 use super::{
     binding::{Bindings, Bound, CallerMemory},
     executor::{Executor, Priority, RunOptions, RunState},
+    lookahead::Trend,
     overlap::OutputSpans,
     selection::Selection,
     slots::{Memory, Queues},
@@ -52,6 +53,7 @@ impl Context {
             memory: Memory::new(&program.prepared),
             queues: Queues::open(&program.prepared)?,
             output_spans: OutputSpans::default(),
+            trend: Trend::default(),
             key: Vec::new(),
             room: program.room(),
         };

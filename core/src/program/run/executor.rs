@@ -6,6 +6,7 @@ use core::ops::Range;
 use super::{
     binding::{Argument, Borrowed, Bound, CallerMemory},
     directory::Entry,
+    lookahead::Trend,
     overlap::OutputSpans,
     report::Observer,
     selection::Selection,
@@ -27,6 +28,7 @@ pub struct RunState {
     pub memory: Memory,
     pub queues: Queues,
     pub output_spans: OutputSpans,
+    pub trend: Trend,
     /// Reused for the key of each plan.
     pub key: Vec<u8>,
     /// What the limit left for its blocks when it was made, released or reserved. This chooses among plans.
@@ -127,6 +129,9 @@ impl<'a> Executor<'a, '_> {
             let Slot { layout, borrowed: None, .. } = memory.slot(value) else { continue };
             let name = &program.signature.outputs[index].name;
             let (needed, found) = (layout.dense_bytes(), target.buffer.len());
+            if target.is_optional() && needed > found {
+                continue;
+            }
             ensure!(
                 needed <= found || output_spans.inputs_in(target.span()) == 0,
                 BadInput,

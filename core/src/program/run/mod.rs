@@ -2,13 +2,14 @@
 //!
 //! A [`Context`] starts an `executor`, which walks the `stages`: it launches each `segment`, and edits
 //! each `sequence` by its `directory`. Values that cross stages are in `slots`, or in the caller's
-//! memory through a `binding`. A `selection` of the outputs needs only part of that.
-//! Depends on `prepare` and `plan`.
+//! memory through a `binding`. A `selection` of the outputs needs only part of that. The
+//! `lookahead` plans while an accelerator works. Depends on `prepare` and `plan`.
 
 mod binding;
 mod context;
 mod directory;
 mod executor;
+mod lookahead;
 mod overlap;
 mod report;
 mod segment;

@@ -83,12 +83,14 @@ impl Executor<'_, '_> {
         } else {
             0
         };
-        if memory.literals_of[device].take() != Some(plan.id) {
+        // A plan that takes none of the block leaves another's literals there.
+        if plan.block_bytes > 0 && memory.literals_of[device] != Some(plan.id) {
+            memory.literals_of[device] = None;
             let target = memory.block(BlockName::activations(device)).part(0, plan.literals.len());
             let source = Buffer::from_slice(&plan.literals);
             queues.copy((source, program.host()), (target, device), self.interrupt)?;
+            memory.literals_of[device] = Some(plan.id);
         }
-        memory.literals_of[device] = Some(plan.id);
 
         let launcher =
             Launcher { program, segment, plan: &plan, memory, caller, interrupt: self.interrupt };

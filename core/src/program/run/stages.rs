@@ -25,6 +25,8 @@ impl Executor<'_, '_> {
                 launched => self.stage(stage, launched.flatten())?,
             }
         }
+        // What fails here is for the run that has those sizes to report.
+        let _ = self.plan_ahead();
         self.deliver_outputs()
     }
 

@@ -24,7 +24,7 @@ const FEW_ROWS: usize = 4;
 const RUN: usize = 32;
 /// Teams are as large as keeps each compute unit within this many threads, which it runs all at once.
 /// The least fills a wave with one panel.
-const UNIT_THREADS: usize = 512;
+const UNIT_THREADS: usize = 768;
 const LEAST_TEAM: usize = 8;
 
 /// `None` has the weights widened, and the step offered again.
@@ -131,12 +131,10 @@ impl Rows {
         let (rows, columns) = (Walk::along(&tensors, 0..last), Walk::along(&tensors, [last]).pop());
 
         let mut arguments = Arguments::new(layouts);
-        self.weights.write(arguments.operand(0)).operand_if(2, is_grouped).fault();
-        arguments.elementwise(&rows, &columns, self.scales).ints([n, k]).stride(left, last);
-        arguments
-            .ints([self.groups.unwrap_or(1), team, PANEL / 4])
-            .divisor(rows.count())
-            .walk(&starts);
+        self.weights.write(arguments.operand(0)).operand_if(2, is_grouped);
+        arguments.ints([n, k]).stride(left, last).ints([self.groups.unwrap_or(1), team]);
+        arguments.divisor(rows.count()).walk(&starts).fault();
+        arguments.elementwise(&rows, &columns, self.scales);
         let threads = n.div_ceil(PANEL) * team * PANEL / 4;
         let blocks = rows.count() * threads.div_ceil(BLOCK);
         let dispatch = Dispatch::grid(&self.variant, [blocks, 1], arguments.bound(threads))?;

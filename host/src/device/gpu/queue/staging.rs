@@ -93,7 +93,7 @@ impl Staging {
                     let (from, to) = (from.part(offset, bytes), to.part(offset, bytes));
                     // SAFETY: uploads from the stage come earlier, and the caller keeps `from`.
                     unsafe { transport.transfer(from, self.part(0, bytes), interrupt) }?;
-                    self.drain(transport, interrupt)?;
+                    self.wait(transport, interrupt)?;
                     to.copy_from(self.part(0, bytes));
                 }
                 self.wait(transport, interrupt)

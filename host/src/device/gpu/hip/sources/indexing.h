@@ -70,6 +70,19 @@ template <class T> DEVICE Quad<T> load_aligned(const T* first) { return *reinter
 template <class T> DEVICE void store_aligned(T* first, Quad<T> quad) { *reinterpret_cast<Quad<T>*>(first) = quad; }
 #endif
 
+// For words that are read only once. On NVIDIA they are the first to leave the cache, so a decoder's
+// weights do not flush out the code and the arguments of the small kernels between its products.
+DEVICE Quad<u32> load_streaming(const u32* first) {
+#if defined(__CUDACC_RTC__) && __CUDA_ARCH__ >= 800
+    Quad<u32> quad;
+    asm volatile("ld.global.cs.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(quad.at[0]), "=r"(quad.at[1]), "=r"(quad.at[2]), "=r"(quad.at[3]) : "l"(first));
+    return quad;
+#else
+    return load_aligned(first);
+#endif
+}
+
 // Up to four elements `stride` apart, and zeros after the `count` that exist.
 template <class T> DEVICE Quad<T> load_quad(const T* first, int stride, int count) {
     if (is_whole_quad(first, stride, count)) return load_aligned(first);

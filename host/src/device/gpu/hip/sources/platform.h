@@ -35,6 +35,10 @@ template <class To, class From> DEVICE To bits_as(From from) {
 constexpr bool BARRIER_AWAITS_LOADS = false;
 
 DEVICE int exchange_word(int word, int mask) { return __shfl_xor_sync(~0u, word, mask); }
+DEVICE int leading_zeros(int number) { return __clz(number); }
+
+// The `value` of one `lane` of the four that this one is among. The whole wave calls it.
+DEVICE float from_neighbour(float value, int lane) { return __shfl_sync(~0u, value, lane, 4); }
 
 // Given two constants, the compiler would spend an instruction on each.
 DEVICE unsigned and_or(unsigned word, unsigned mask, unsigned bits) {
@@ -68,6 +72,8 @@ DEVICE unsigned short float_to_half(float value) {
 constexpr bool BARRIER_AWAITS_LOADS = true;
 
 DEVICE int exchange_word(int word, int mask) { return __shfl_xor(word, mask); }
+DEVICE float from_neighbour(float value, int lane) { return __shfl(value, lane, 4); }
+DEVICE int leading_zeros(int number) { return __builtin_clz(number); }
 DEVICE unsigned and_or(unsigned word, unsigned mask, unsigned bits) { return (word & mask) | bits; }
 DEVICE float rough_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 DEVICE float rough_exp2(float power) { return __builtin_amdgcn_exp2f(power); }
@@ -95,18 +101,21 @@ template <class T> DEVICE T exchange(T value, int mask) {
     return bits_as<T>(words);
 }
 
+// Divides by a `power` of two. GPUs have no divider, and a small kernel's time follows its instructions.
+DEVICE int over(unsigned number, int power) { return number >> (31 - leading_zeros(power)); }
+
 // Threads of a BLOCK that share one line of a tensor: those whose numbers differ only in `size`
 // consecutive multiples of `spacing`. Both are powers of two. Members are neighbours where the
 // line is contiguous, and teams are neighbours where it is not, so that reads always coalesce.
 struct Team {
     int size, spacing;
 
-    DEVICE int member() const { return threadIdx.x / spacing & (size - 1); }
+    DEVICE int member() const { return over(threadIdx.x, spacing) & (size - 1); }
 
     // The number of this thread's team in the grid.
     DEVICE int number() const {
-        const int within = spacing == 1 ? threadIdx.x / size : threadIdx.x & (spacing - 1);
-        return blockIdx.x * (BLOCK / size) + within;
+        const int within = spacing == 1 ? over(threadIdx.x, size) : threadIdx.x & (spacing - 1);
+        return blockIdx.x * over(BLOCK, size) + within;
     }
 
     // Joins the members' values in a fixed order, for all of them. The whole block calls it.
@@ -121,7 +130,12 @@ struct Team {
         __syncthreads();
         const int first = threadIdx.x & ~(end - mask);
         value = values[first];
-        for (int other = mask; other < end; other += mask) value = join(value, values[first + other]);
+        // With no branch, all the waves' values are on their way at once.
+#pragma unroll
+        for (int wave = 1; wave < BLOCK / WAVE_SIZE; wave++) {
+            const T more = values[first + (wave * mask & (end - 1))];
+            value = wave * mask < end ? join(value, more) : value;
+        }
         return value;
     }
 

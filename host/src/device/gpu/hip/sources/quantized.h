@@ -9,6 +9,15 @@ constexpr int PANEL = 16;
 // The zero point of weights that have none stored: the middle of their range.
 struct Centred {};
 
+// A quad in whole words. NVIDIA's compiler takes a Quad of smaller elements apart as soon as it is loaded,
+// and so waits for it there.
+template <class T> struct alignas(Quad<T>) StoredQuad {
+    u32 words[sizeof(Quad<T>) / 4];
+
+    static DEVICE StoredQuad at(const T* aligned) { return *reinterpret_cast<const StoredQuad*>(aligned); }
+    DEVICE Quad<f32> widened() const { return converted<f32>(bits_as<Quad<T>>(*this)); }
+};
+
 // A tile has TILE_K weights of each column. Zero points are Centred, u8 or f32.
 template <int BITS, int TILE_K, class Scale, class ZeroPoint, bool HAS_CODEBOOK> struct BlockWeights {
     static constexpr int IN_WORD = 32 / BITS, DEPTH = TILE_K, ROW_BYTES = 4 * PANEL;
@@ -16,6 +25,7 @@ template <int BITS, int TILE_K, class Scale, class ZeroPoint, bool HAS_CODEBOOK>
     static constexpr int SCALES = TILE_K / IN_WORD * ROW_BYTES, ZERO_POINTS = SCALES + PANEL * sizeof(Scale);
     static constexpr int TILE_BYTES = ZERO_POINTS + (IS_CENTRED ? 0 : PANEL * sizeof(ZeroPoint));
     static constexpr int CODEBOOK_BYTES = 256;
+    static constexpr bool SHRINKS = !HAS_CODEBOOK;
 
     const u8* start;
     int panel_tiles;
@@ -34,35 +44,46 @@ template <int BITS, int TILE_K, class Scale, class ZeroPoint, bool HAS_CODEBOOK>
 
     // Those of four columns as they are stored, so that nothing waits for them until they are used.
     struct Parameters {
-        Quad<Scale> stored_scales;
-        Quad<ZeroPoint> stored_points;
+        StoredQuad<Scale> stored_scales;
+        StoredQuad<ZeroPoint> stored_points;
 
-        DEVICE Quad<f32> scales() const { return converted<f32>(stored_scales); }
+        DEVICE Quad<f32> scales() const { return stored_scales.widened(); }
 
         DEVICE Quad<f32> zero_points() const {
             constexpr f32 MIDDLE = 1 << (BITS - 1);
             if constexpr (IS_CENTRED) return {MIDDLE, MIDDLE, MIDDLE, MIDDLE};
-            else return converted<f32>(stored_points);
+            else return stored_points.widened();
         }
     };
 
     // For the columns from a multiple of four.
     static DEVICE Parameters parameters(const u8* tile, int column) {
-        Parameters found = {load_aligned(in_row<Scale>(tile + SCALES, column)), {}};
-        if constexpr (!IS_CENTRED) found.stored_points = load_aligned(in_row<ZeroPoint>(tile + ZERO_POINTS, column));
+        Parameters found = {StoredQuad<Scale>::at(in_row<Scale>(tile + SCALES, column)), {}};
+        if constexpr (!IS_CENTRED) found.stored_points = StoredQuad<ZeroPoint>::at(in_row<ZeroPoint>(tile + ZERO_POINTS, column));
         return found;
     }
+
+    // Where weight number `at` of a word lies in its half of that.
+    static DEVICE int shift_of(int at) { return u32(at) * BITS % 16; }
 
     // Weight number `at` of a word, less its zero point and before its scale. Converting an integer is
     // slow, so its bits go under the exponent at which they count in ones, and that power is taken off.
     DEVICE f32 level(u32 word, int at, f32 zero_point) const {
         constexpr u32 MASK = (1 << BITS) - 1;
         if (HAS_CODEBOOK) return reinterpret_cast<const f32*>(start)[word >> (at * BITS) & MASK] - zero_point;
-        const int shift = at * BITS % 16;
+        const int shift = shift_of(at);
         const u32 half = at * BITS < 16 ? word : word >> 16, power = (127 + 23 - shift) << 23;
         const f32 raised = bits_as<f32>(and_or(half, MASK << shift, power));
         if (is_same<ZeroPoint, f32>) return raised - bits_as<f32>(power) - zero_point;
         return raised - (bits_as<f32>(power) + zero_point);
+    }
+
+    // The weight with its zero point still in it, and if it SHRINKS, times 2^(shift_of(at) - 149). That takes
+    // only a mask: bits with no exponent are a subnormal number, which both platforms' compilers keep.
+    DEVICE f32 shrunk_level(u32 word, int at) const {
+        constexpr u32 MASK = (1 << BITS) - 1;
+        if (HAS_CODEBOOK) return level(word, at, 0);
+        return bits_as<f32>((at * BITS < 16 ? word : word >> 16) & MASK << shift_of(at));
     }
 
     // The weights of one `k` in the four columns from a multiple of four.

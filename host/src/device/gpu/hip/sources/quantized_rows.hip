@@ -9,81 +9,116 @@ struct Arguments {
     Weights weights;
     // The group of each row, whose weights are `n` columns further on for each. Null without groups.
     const i64* chosen;
-    Fault fault;
-    Elementwise<Formula> result;
-    int n, k, k_stride, groups;
-    Team team;
+    int n, k, k_stride, groups, team_size;
     Divisor rows;
     // Where each row is in the left operand, and among `chosen`.
     Walk<2> row_starts;
+    Fault fault;
+    Elementwise<Formula> result;
 };
 
-// What a thread takes of K at a time.
+// What a thread takes of K at a time. The four threads of a panel each prepare a part of those inputs.
 constexpr int RUN = Weights::DEPTH < 32 ? Weights::DEPTH : 32, RUN_WORDS = RUN / Weights::IN_WORD;
-constexpr int PANEL_QUADS = PANEL / 4;
+constexpr int PANEL_QUADS = PANEL / 4, PART = RUN / PANEL_QUADS;
 
-struct Packed {
+struct Run {
     Quad<u32> words[RUN_WORDS];
     Weights::Parameters parameters;
+    StoredQuad<Left> inputs[PART / 4];
 };
 
-DEVICE Packed load_run(const Arguments& a, int k, int column) {
+DEVICE Run load_run(const Arguments& a, const Left* row, int k, int column) {
     const u8* const tile = a.weights.tile(k, column);
-    Packed packed;
+    Run run;
+#pragma unroll
+    for (int quad = 0; quad < PART / 4; quad++) {
+        const int first = k + threadIdx.x % PANEL_QUADS * PART + 4 * quad;
+        run.inputs[quad] = LEFT_QUADS ? StoredQuad<Left>::at(row + first)
+                                      : bits_as<StoredQuad<Left>>(load_quad(row + first * a.k_stride, a.k_stride, a.k - first));
+    }
+    run.parameters = Weights::parameters(tile, column);
 #pragma unroll
     for (int word = 0; word < RUN_WORDS; word++) {
-        packed.words[word] = load_aligned(Weights::words(tile, k, column) + word * PANEL);
+        run.words[word] = load_streaming(Weights::words(tile, k, column) + word * PANEL);
     }
-    packed.parameters = Weights::parameters(tile, column);
-    return packed;
+    return run;
 }
 
-DEVICE void add_run(const Arguments& a, const Left* row, int k, const Packed& packed, Quad<f32>& sums) {
-    const Quad<f32> scales = packed.parameters.scales(), points = packed.parameters.zero_points();
-    Quad<f32> run = {};
+DEVICE f32 power_of_two(int exponent) { return bits_as<f32>((127 + exponent) << 23); }
+
+// Multiplying takes about as long as reading, so a weight costs only two instructions: its zero point is
+// taken off for the whole run, and the inputs grow as far as they can to make up for its being shrunk.
+// The whole wave calls it.
+DEVICE Quad<f32> products(const Arguments& a, const Run& run) {
+    const Team panel = {PANEL_QUADS, 1};
+    f32 inputs[PART], total = 0;
+    // The exponent field of the largest, or that of 0.5 if all are smaller.
+    int largest = 126 << 23;
 #pragma unroll
-    for (int first = 0; first < RUN; first += 4) {
-        const Quad<f32> inputs = converted<f32>(
-            LEFT_QUADS ? load_aligned(row + k + first)
-                       : load_quad(row + (k + first) * a.k_stride, a.k_stride, a.k - k - first));
+    for (int i = 0; i < PART; i++) {
+        inputs[i] = run.inputs[i / 4].widened().at[i % 4];
+        total += inputs[i];
+        largest = larger(largest, bits_as<int>(inputs[i]) & 0x7f800000);
+    }
+    total = panel.reduce(total, Plus{});
+    // As a power of two. Any f16 is below 2^16.
+    const int growth = is_same<Left, f16> ? 110 : larger(253 - (panel.reduce(largest, Largest{}) >> 23), 0);
 #pragma unroll
-        for (int at = first; at < first + 4; at++) {
+    for (int i = 0; i < PART; i++) {
+        if (Weights::SHRINKS) inputs[i] *= power_of_two(growth - Weights::shift_of(panel.member() * PART + i));
+    }
+
+    Quad<f32> sums = {};
 #pragma unroll
-            for (int i = 0; i < 4; i++) {
-                const u32 word = packed.words[at / Weights::IN_WORD].at[i];
-                const f32 level = a.weights.level(word, at % Weights::IN_WORD, points.at[i]);
-                run.at[i] = multiply_add(inputs.at[at % 4], level, run.at[i]);
-            }
+    for (int at = 0; at < RUN; at++) {
+        const f32 input = from_neighbour(inputs[at % PART], at / PART);
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const f32 level = a.weights.shrunk_level(run.words[at / Weights::IN_WORD].at[i], at % Weights::IN_WORD);
+            sums.at[i] = multiply_add(input, level, sums.at[i]);
         }
     }
+    const Quad<f32> points = run.parameters.zero_points();
 #pragma unroll
-    for (int i = 0; i < 4; i++) sums.at[i] = multiply_add(run.at[i], scales.at[i], sums.at[i]);
+    for (int i = 0; i < 4; i++) {
+        // 2^(149 - growth) may be past f32.
+        if (Weights::SHRINKS) sums.at[i] = sums.at[i] * 0x1p22f * power_of_two(127 - growth);
+        sums.at[i] = multiply_add(-points.at[i], total, sums.at[i]);
+    }
+    return sums;
 }
 
-KERNEL(BLOCK)(const Arguments a) {
+// A thread holds two runs, and where those are small more threads fit.
+KERNEL_AMONG(BLOCK, sizeof(Run) <= 96 ? 768 : 512)(const Arguments a) {
     // The blocks of one panel run together, so that all rows but the first find it in the cache.
     int number = blockIdx.x;
-    const int row = a.rows.take_from(number), panel_threads = a.team.size * PANEL_QUADS;
-    const int column = (number * BLOCK + threadIdx.x) / panel_threads * PANEL + threadIdx.x % PANEL_QUADS * 4;
+    const Team team = {a.team_size, PANEL_QUADS};
+    const int row = a.rows.take_from(number), panel = over(number * BLOCK + threadIdx.x, team.size * PANEL_QUADS);
+    const int column = panel * PANEL + threadIdx.x % PANEL_QUADS * 4;
     const Offsets<2> starts = a.row_starts.locate(row);
     const int group = a.chosen ? checked_index(a.chosen[starts.of[1]], a.groups, a.fault) : 0;
-    const bool stores = column < a.n && a.team.member() == 0;
+    // Threads that have no work repeat the first run or column, since the others need their part.
+    const int own = column < a.n && group >= 0 ? group * a.n + column : 0;
+    const auto load = [&](int k) { return load_run(a, a.left + starts.of[0], k < a.k ? k : 0, own); };
+    const int first = team.member() * RUN, step = team.size * RUN;
+    Run next = load(first);
+    const bool stores = column < a.n && team.member() == 0;
     typename Elementwise<Formula>::Pending pending = {};
     if (stores) pending = a.result.fetch(row, column, a.n - column);
 
     Quad<f32> sums = {};
-    const int first = a.team.member() * RUN, step = a.team.size * RUN, own = group * a.n + column;
-    if (column < a.n && group >= 0 && first < a.k) {
-        // The next run is on its way while this one is multiplied.
-        Packed next = load_run(a, first, own);
 #pragma unroll 1
-        for (int k = first; k < a.k; k += step) {
-            const Packed packed = next;
-            if (k + step < a.k) next = load_run(a, k + step, own);
-            add_run(a, a.left + starts.of[0], k, packed, sums);
+    for (int start = 0; start < a.k; start += step) {
+        // The next run is on its way while this one is multiplied.
+        const Run run = next;
+        if (start + step < a.k) next = load(start + step + first);
+        const Quad<f32> more = products(a, run), scales = run.parameters.scales();
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            if (start + first < a.k) sums.at[i] = multiply_add(more.at[i], scales.at[i], sums.at[i]);
         }
     }
-    sums = a.team.reduce(sums, [](Quad<f32> sum, Quad<f32> more) {
+    sums = team.reduce(sums, [](Quad<f32> sum, Quad<f32> more) {
         accumulate(sum, more);
         return sum;
     });

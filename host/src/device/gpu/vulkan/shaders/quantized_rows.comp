@@ -17,13 +17,12 @@ ARGUMENTS {
     Weights weights;
     // The group of each row, whose weights are `n` columns further on for each. Zero without groups.
     Address chosen;
-    Fault fault;
-    Elementwise result;
-    int n, k, k_stride, groups;
-    Team team;
+    int n, k, k_stride, groups, team_size;
     Divisor rows;
     // Where each row is in the left operand, and among `chosen`.
     Walk2 row_starts;
+    Fault fault;
+    Elementwise result;
 } a;
 
 #include "elementwise.glsl"
@@ -64,13 +63,14 @@ vec4 products(const Address row, const int k, Run run) {
 void main() {
     // The blocks of one panel run together, so that all rows but the first find it in the cache.
     int block = BLOCK;
+    const Team team = Team(a.team_size, PANEL_QUADS);
     const int row = take_from(a.rows, block);
-    const int column = ((block * THREADS + THREAD) >> findLSB(a.team.size * PANEL_QUADS)) * PANEL + THREAD % PANEL_QUADS * 4;
+    const int column = ((block * THREADS + THREAD) >> findLSB(team.size * PANEL_QUADS)) * PANEL + THREAD % PANEL_QUADS * 4;
     const Offsets starts = locate_row(row);
     const int group = a.chosen != 0 ? checked_index(load_long(a.chosen, starts.of[1]), a.groups, a.fault) : 0;
 
     vec4 sums = vec4(0);
-    const int first = member_of(a.team) * RUN, step = a.team.size * RUN, own = group * a.n + column;
+    const int first = member_of(team) * RUN, step = team.size * RUN, own = group * a.n + column;
     if (column < a.n && group >= 0 && first < a.k) {
         // The next run is on its way while this one is multiplied.
         Run next = load_run(first, own);
@@ -80,6 +80,6 @@ void main() {
             sums += products(place(Left, a.left, starts.of[0]), k, run);
         }
     }
-    sums = team_sum(a.team, sums);
-    if (column < a.n && member_of(a.team) == 0) finish(false, fetch(false, row, column, a.n - column), F32, quad_of(sums));
+    sums = team_sum(team, sums);
+    if (column < a.n && member_of(team) == 0) finish(false, fetch(false, row, column, a.n - column), F32, quad_of(sums));
 }
