@@ -13,17 +13,18 @@ use pumice::{Bindings, DType, DmaBuf, Model, Options, Plane, Result, Session, Te
 use pumice_core::onnx::{self, Graph, Node, write::write_model};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
-const FORMATS: [(&[u8; 4], &str); 6] = [
-    (b"NV12", "nv12_bt601"),
-    (b"YUYV", "yuyv_bt709"),
-    (b"UYVY", "yuyv_bt601_full"),
-    (b"RGB3", "rgb"),
-    (b"XB24", "rgb"),
-    (b"AR24", "bgr"),
+/// Each with its option's value, and its code in a description.
+const FORMATS: [(&[u8; 4], &str, i32); 6] = [
+    (b"NV12", "nv12_bt601", 2),
+    (b"YUYV", "yuyv_bt709", 3),
+    (b"UYVY", "yuyv_bt601_full", 3),
+    (b"RGB3", "rgb", 0),
+    (b"XB24", "rgb", 0),
+    (b"AR24", "bgr", 1),
 ];
 
 static SESSIONS: LazyLock<[[Session; 2]; FORMATS.len()]> = LazyLock::new(|| {
-    FORMATS.map(|(_, format)| ["cpu", "portable"].map(|device| open(device, format).unwrap()))
+    FORMATS.map(|(_, format, _)| ["cpu", "portable"].map(|device| open(device, format).unwrap()))
 });
 
 fn open(device: &str, format: &str) -> Result<Session> {
@@ -72,9 +73,12 @@ fn check(choices: &mut Unstructured) -> arbitrary::Result<()> {
     let (width, height) = (number(choices, 24)?, number(choices, 24)?);
     let dma_buf = DmaBuf { fourcc, modifier, width, height, planes: &planes };
     let mut numbers = [0; 10];
-    for (each, most) in numbers.iter_mut().zip([8, 8, 24, 24, 255, 100, 4, 255, 100, 3]) {
+    for (each, most) in numbers.iter_mut().zip([8, 8, 24, 24, 255, 100, 4, 255, 100]) {
         *each = number(choices, most)?.cast_signed();
     }
+    // Any other format than the session's is refused before the rest is looked at.
+    numbers[9] =
+        if choices.int_in_range(0..=7)? == 7 { choices.arbitrary()? } else { FORMATS[format].2 };
     let crop = choices.arbitrary::<bool>()?.then(|| *numbers.first_chunk().unwrap());
 
     let [tuned, plain] = SESSIONS[format].each_ref().map(|session| {

@@ -10,7 +10,7 @@ mod names;
 mod save;
 mod source;
 
-use std::{path::Path, sync::Arc};
+use std::{borrow::Cow, path::Path, sync::Arc};
 
 use pumice_core::{
     Interrupt, Result, bail,
@@ -134,10 +134,8 @@ impl Model {
 
     /// What a session's run would take: camera frames, in `options` or compiled in, change that.
     pub fn inputs_under(&self, options: &Options) -> Result<Vec<TensorSpec>> {
-        Ok(match options.over_file(self.compiled())?.camera_in_force() {
-            Some(camera) => self.lowered.behind_camera(&camera)?.signature.inputs,
-            None => self.lowered.signature.inputs.clone(),
-        })
+        let lowered = as_fed(Cow::Borrowed(&self.lowered), &options.over_file(self.compiled())?)?;
+        Ok(lowered.signature.inputs.clone())
     }
 
     /// The producer, operator sets, metadata and operators.
@@ -173,9 +171,7 @@ impl Model {
         filters: &[Int8Filter],
     ) -> Result<FileContents> {
         // A camera fixes sizes, which filters go by.
-        let behind =
-            options.camera_in_force().map(|it| self.lowered.behind_camera(&it)).transpose()?;
-        let lowered = behind.as_ref().unwrap_or(&self.lowered);
+        let lowered = as_fed(Cow::Borrowed(&self.lowered), options)?;
         let rounding =
             Rounding::new(lowered.rounded_weights(table, &options.keep_f32, filters)?, table)?;
         self.original()?.contents(Some(&rounding), &Interrupt::default())
@@ -218,4 +214,12 @@ impl From<Lowered> for Model {
 pub(crate) fn copy_of(lowered: &Lowered) -> Result<Lowered> {
     lowered.graph.check_stack(stack_for(&lowered.graph))?;
     lowered.try_clone()
+}
+
+/// The `model` behind the camera of the `options`, if they have one.
+pub(crate) fn as_fed<'a>(model: Cow<'a, Lowered>, options: &Options) -> Result<Cow<'a, Lowered>> {
+    match options.camera_in_force() {
+        Some(camera) => model.behind_camera(&camera).map(Cow::Owned),
+        None => Ok(model),
+    }
 }

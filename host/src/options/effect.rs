@@ -30,9 +30,12 @@ impl Options {
         own.or_else(|| self.budget.as_ref()?.limit())
     }
 
-    /// The calibration table and the tuning results that they name.
+    /// The calibration table, the tuning results and the compiled model that they name.
     pub fn input_files(&self) -> Vec<&Path> {
-        self.table_path.as_deref().into_iter().chain(self.tuning_results_path.as_deref()).collect()
+        [&self.table_path, &self.tuning_results_path, &self.load_from]
+            .into_iter()
+            .filter_map(|it| it.as_deref())
+            .collect()
     }
 
     /// The [`Self::limits`], with folding also held to the memory limit.

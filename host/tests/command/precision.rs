@@ -326,6 +326,7 @@ fn no_output_takes_the_place_of_weights_or_of_another_input() {
         &format!("compile model.onnx -o table {INT8}=table"),
         &format!("run model.onnx -o table {INT8}=table"),
         "run model.onnx -i x=x.npy -o x.npy",
+        "run model.onnx -o table --option migraphx_load_model_path=table",
         "calibrate model.onnx --data data -o data/10.npz",
     ] {
         desk.refuses(command, &["would replace the input"]);

@@ -1,6 +1,6 @@
 //! One model on its way to a program.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use pumice_core::{
     Interrupt, Result,
@@ -17,6 +17,7 @@ use crate::{
         GpuPreparation, ModelSettings,
         tuner::{Entry, Survey},
     },
+    model::as_fed,
     session::runtime::{Devices, Runtime},
     system::stack_for,
 };
@@ -108,10 +109,7 @@ impl<'a> Build<'a> {
     fn rewrite(&self, lowered: Lowered) -> Result<Lowered> {
         let Self { options, interrupt, .. } = *self;
         lowered.graph.check_stack(stack_for(&lowered.graph))?;
-        let lowered = match options.camera_in_force() {
-            Some(camera) => { lowered }.behind_camera(&camera)?,
-            None => lowered,
-        };
+        let lowered = as_fed(Cow::Owned(lowered), options)?.into_owned();
         let mut precision = options.precision_on(self.devices().computes_in_half())?;
         precision.int8_filter =
             self.devices().all[0].int8_filter().filter(|_| !options.quantizes_all);
