@@ -125,7 +125,11 @@ impl<'a> Run<'a> {
             let place = memory(output.memory)?;
             let is_lent = place == Memory::Device || state.is_some();
             let is_allowed = target.is_none_or(|earlier| earlier.is_optional() && !is_lent);
-            ensure!(is_allowed, BadInput, "output `{name}` is asked for twice");
+            ensure!(
+                is_allowed,
+                BadInput,
+                "output `{name}` is asked for twice, which state or a buffer on the device may not be"
+            );
             lists.are_bound.push(target.is_none());
             if target.is_none() {
                 // A decoder has so much state that asking the driver about it twice would show.

@@ -7,6 +7,7 @@
 
 #![allow(unsafe_code)]
 
+mod low_bit;
 mod models;
 mod state;
 

@@ -97,7 +97,7 @@ fn magnitudes() -> Vec<(&'static str, Case)> {
         });
         ("matmul-quantized", product)
     };
-    [[34, 33], [-28, -29], [20, -20]].into_iter().enumerate().map(product).collect()
+    [[34, 33], [-35, -36], [20, -20]].into_iter().enumerate().map(product).collect()
 }
 
 fn experts() -> Vec<(&'static str, Case)> {

@@ -1,13 +1,11 @@
-//! Plans the start of a decoder's next token while the accelerator works on this one.
+//! Foresees the sizes of a decoder's next token, which can then be planned while the accelerator works.
 //!
 //! Each token brings a mask that is one longer, so the segment that reads it never meets a size twice.
 
 use alloc::vec::Vec;
 
-use super::executor::{Executor, RunState};
 use crate::{
     Result, heap,
-    program::prepare::Stage,
     tensor::{Layout, PerAxis, Shape},
 };
 
@@ -24,7 +22,7 @@ pub struct Trend {
 
 impl Trend {
     /// Takes in a run's layouts, and gives those that the next is likely to have if they are growing.
-    fn follow<'a>(
+    pub fn follow<'a>(
         &mut self,
         layouts: impl Iterator<Item = &'a Layout> + Clone,
     ) -> Result<Option<Vec<Layout>>> {
@@ -49,22 +47,6 @@ impl Trend {
             Ok(Layout::dense(layout.dtype, Shape::new(&sizes)?))
         });
         grown.collect::<Result<_>>().map(Some)
-    }
-}
-
-impl Executor<'_, '_> {
-    /// Leaves the plan in the program's cache.
-    #[inline(never)]
-    pub fn plan_ahead(&mut self) -> Result<()> {
-        let Some(Stage::Segment(first)) = self.program.root.stages.first() else { return Ok(()) };
-        if self.program.devices.len() == 1 || first.imports.iter().any(|import| import.in_key) {
-            return Ok(());
-        }
-        let RunState { memory, trend, key, room, .. } = &mut *self.state;
-        let layouts = first.imports.iter().map(|import| &memory.slot(import.value).layout);
-        let Some(next) = trend.follow(layouts)? else { return Ok(()) };
-        let imports = next.iter().map(|layout| (layout, None));
-        self.plans.plan(first, imports, *room, key, self.interrupt).map(drop)
     }
 }
 

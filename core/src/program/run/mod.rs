@@ -3,7 +3,7 @@
 //! A [`Context`] starts an `executor`, which walks the `stages`: it launches each `segment`, and edits
 //! each `sequence` by its `directory`. Values that cross stages are in `slots`, or in the caller's
 //! memory through a `binding`. A `selection` of the outputs needs only part of that. The
-//! `lookahead` plans while an accelerator works. Depends on `prepare` and `plan`.
+//! `lookahead` tells what to plan while an accelerator works. Depends on `prepare` and `plan`.
 
 mod binding;
 mod context;

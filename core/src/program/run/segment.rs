@@ -137,6 +137,20 @@ impl Executor<'_, '_> {
         }
     }
 
+    /// If the first segment's sizes are growing, leaves its next plan in the program's cache.
+    #[inline(never)]
+    pub fn plan_ahead(&mut self) -> Result<()> {
+        let Some(Stage::Segment(first)) = self.program.root.stages.first() else { return Ok(()) };
+        if self.program.devices.len() == 1 || first.imports.iter().any(|import| import.in_key) {
+            return Ok(());
+        }
+        let RunState { memory, trend, key, room, .. } = &mut *self.state;
+        let layouts = first.imports.iter().map(|import| &memory.slot(import.value).layout);
+        let Some(next) = trend.follow(layouts)? else { return Ok(()) };
+        let imports = next.iter().map(|layout| (layout, None));
+        self.plans.plan(first, imports, *room, key, self.interrupt).map(drop)
+    }
+
     fn provide_for(&mut self, segment: &Segment, plan: &Plan) -> Result<()> {
         let missing = |value: Value| {
             let slot = self.state.memory.slot(value);

@@ -25,7 +25,7 @@ template <int BITS, int TILE_K, class Scale, class ZeroPoint, bool HAS_CODEBOOK>
     static constexpr int SCALES = TILE_K / IN_WORD * ROW_BYTES, ZERO_POINTS = SCALES + PANEL * sizeof(Scale);
     static constexpr int TILE_BYTES = ZERO_POINTS + (IS_CENTRED ? 0 : PANEL * sizeof(ZeroPoint));
     static constexpr int CODEBOOK_BYTES = 256;
-    static constexpr bool SHRINKS = !HAS_CODEBOOK;
+    static constexpr bool MAY_SHRINK = !HAS_CODEBOOK;
 
     const u8* start;
     int panel_tiles;
@@ -78,11 +78,10 @@ template <int BITS, int TILE_K, class Scale, class ZeroPoint, bool HAS_CODEBOOK>
         return raised - (bits_as<f32>(power) + zero_point);
     }
 
-    // The weight with its zero point still in it, and if it SHRINKS, times 2^(shift_of(at) - 149). That takes
+    // The weight with its zero point still in it, times 2^(shift_of(at) - 149). That takes
     // only a mask: bits with no exponent are a subnormal number, which both platforms' compilers keep.
-    DEVICE f32 shrunk_level(u32 word, int at) const {
+    static DEVICE f32 shrunk_level(u32 word, int at) {
         constexpr u32 MASK = (1 << BITS) - 1;
-        if (HAS_CODEBOOK) return level(word, at, 0);
         return bits_as<f32>((at * BITS < 16 ? word : word >> 16) & MASK << shift_of(at));
     }
 

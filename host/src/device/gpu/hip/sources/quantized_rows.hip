@@ -44,46 +44,54 @@ DEVICE Run load_run(const Arguments& a, const Left* row, int k, int column) {
     return run;
 }
 
+// Multiplying takes about as long as reading. So where the inputs are f16, whose own rounding is far
+// coarser than what this adds, a weight costs two instructions and not three: its zero point is taken off
+// for the whole run, and the inputs grow by 2^GROWTH to make up for its being shrunk.
+constexpr bool SHRINKS = is_same<Left, f16> && Weights::MAY_SHRINK;
+constexpr int GROWTH = 110;
+
 DEVICE f32 power_of_two(int exponent) { return bits_as<f32>((127 + exponent) << 23); }
 
-// Multiplying takes about as long as reading, so a weight costs only two instructions: its zero point is
-// taken off for the whole run, and the inputs grow as far as they can to make up for its being shrunk.
 // The whole wave calls it.
 DEVICE Quad<f32> products(const Arguments& a, const Run& run) {
     const Team panel = {PANEL_QUADS, 1};
     f32 inputs[PART], total = 0;
-    // The exponent field of the largest, or that of 0.5 if all are smaller.
-    int largest = 126 << 23;
 #pragma unroll
     for (int i = 0; i < PART; i++) {
         inputs[i] = run.inputs[i / 4].widened().at[i % 4];
         total += inputs[i];
-        largest = larger(largest, bits_as<int>(inputs[i]) & 0x7f800000);
+        if (SHRINKS) inputs[i] *= power_of_two(GROWTH - Weights::shift_of(panel.member() * PART + i));
     }
-    total = panel.reduce(total, Plus{});
-    // As a power of two. Any f16 is below 2^16.
-    const int growth = is_same<Left, f16> ? 110 : larger(253 - (panel.reduce(largest, Largest{}) >> 23), 0);
-#pragma unroll
-    for (int i = 0; i < PART; i++) {
-        if (Weights::SHRINKS) inputs[i] *= power_of_two(growth - Weights::shift_of(panel.member() * PART + i));
-    }
+    if (SHRINKS) total = panel.reduce(total, Plus{});
 
+    const Quad<f32> points = run.parameters.zero_points();
     Quad<f32> sums = {};
 #pragma unroll
     for (int at = 0; at < RUN; at++) {
         const f32 input = from_neighbour(inputs[at % PART], at / PART);
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            const f32 level = a.weights.shrunk_level(run.words[at / Weights::IN_WORD].at[i], at % Weights::IN_WORD);
+            const u32 word = run.words[at / Weights::IN_WORD].at[i];
+            const int within = at % Weights::IN_WORD;
+            const f32 level = SHRINKS ? Weights::shrunk_level(word, within) : a.weights.level(word, within, points.at[i]);
             sums.at[i] = multiply_add(input, level, sums.at[i]);
         }
     }
-    const Quad<f32> points = run.parameters.zero_points();
 #pragma unroll
-    for (int i = 0; i < 4; i++) {
-        // 2^(149 - growth) may be past f32.
-        if (Weights::SHRINKS) sums.at[i] = sums.at[i] * 0x1p22f * power_of_two(127 - growth);
-        sums.at[i] = multiply_add(-points.at[i], total, sums.at[i]);
+    for (int i = 0; i < 4 && SHRINKS; i++) {
+        sums.at[i] = multiply_add(sums.at[i], power_of_two(149 - GROWTH), -points.at[i] * total);
+    }
+    return sums;
+}
+
+// A thread's share of K, a weight at a time.
+DEVICE Quad<f32> plain_sums(const Arguments& a, const Left* row, int first, int step, int column) {
+    Quad<f32> sums = {};
+#pragma unroll 1
+    for (int k = first; k < a.k; k += (k + 1) % RUN ? 1 : 1 + step - RUN) {
+        const Quad<f32> weights = a.weights.across(k, column);
+#pragma unroll
+        for (int i = 0; i < 4; i++) sums.at[i] = multiply_add(wide(row[k * a.k_stride]), weights.at[i], sums.at[i]);
     }
     return sums;
 }
@@ -118,6 +126,8 @@ KERNEL_AMONG(BLOCK, sizeof(Run) <= 96 ? 768 : 512)(const Arguments a) {
             if (start + first < a.k) sums.at[i] = multiply_add(more.at[i], scales.at[i], sums.at[i]);
         }
     }
+    // Taking the zero point off last turns an infinite input into NaN, so sums that are not finite are redone.
+    if (SHRINKS && sums.at[0] * 0 != 0) sums = plain_sums(a, a.left + starts.of[0], first, step, own);
     sums = team.reduce(sums, [](Quad<f32> sum, Quad<f32> more) {
         accumulate(sum, more);
         return sum;
