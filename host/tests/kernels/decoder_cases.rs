@@ -85,7 +85,7 @@ fn products() -> Vec<(&'static str, Case)> {
     cases
 }
 
-/// A GPU scales each run of inputs by its largest, so these are far from 1, and far apart within a row.
+/// Inputs far from 1, and far apart within a row. No product is subnormal, as Vulkan may flush those.
 fn magnitudes() -> Vec<(&'static str, Case)> {
     let product = |(number, exponents): (usize, [i32; 2])| {
         let product = case(format!("a token of inputs about 10^{exponents:?}"), move |s| {
@@ -97,7 +97,7 @@ fn magnitudes() -> Vec<(&'static str, Case)> {
         });
         ("matmul-quantized", product)
     };
-    [[34, 33], [-35, -36], [20, -20]].into_iter().enumerate().map(product).collect()
+    [[34, 33], [-28, -29], [20, -20]].into_iter().enumerate().map(product).collect()
 }
 
 fn experts() -> Vec<(&'static str, Case)> {
