@@ -143,6 +143,8 @@ impl Options {
 
         /// Whether a GPU multiplies 8-bit and 16-bit types with WMMA, dot products or packed arithmetic.
         fn matrix_unit(on: bool) { matrix_unit.set(on) }
+        /// Whether Vulkan may sum short runs of `f16` products in `f16`, on a GPU with nothing quicker.
+        fn fp16_sums(on: bool) { fp16_sums.set(on) }
         /// How an AMD GPU uses MIOpen and rocBLAS.
         fn vendor(vendor: VendorOptions) {
             vendor_libraries.set(vendor.libraries);

@@ -133,6 +133,9 @@ impl Options {
     pub(crate) fn describe_precision(&self, computes_in_half: bool) -> Option<String> {
         let half = self.fp16.then_some("f16").or(self.bf16.then_some("bf16"));
         let half = half.map(|name| match computes_in_half {
+            true if *self.fp16 && *self.fp16_sums => {
+                format!("{name} values and weights, which may be summed in f16 at first")
+            }
             true => format!("{name} values and weights, summed in f32"),
             false => format!("{name} as a storage format for weights, with arithmetic in f32"),
         });
@@ -175,7 +178,12 @@ impl Options {
             exhaustive_search: *self.miopen_search || *self.tune_exhaustively,
             max_workspace: *self.miopen_max_workspace,
         };
-        ModelSettings { matrix_unit: *self.matrix_unit, vendor, results }
+        ModelSettings {
+            matrix_unit: *self.matrix_unit,
+            half_sums: *self.fp16_sums,
+            vendor,
+            results,
+        }
     }
 
     pub(super) fn searches_miopen(&self) -> bool {

@@ -180,6 +180,7 @@ options! {
         recompile: bool = true, "recompile" => boolean(text);
 
         matrix_unit: bool = true, "matrix_unit" => boolean(text);
+        fp16_sums: bool = false, "fp16_sums" => boolean(text);
         vendor_libraries: VendorLibraries = VendorLibraries::Auto,
             "vendor_libraries" => vendor_libraries(text);
         miopen_search: bool = false, "miopen_conv_exhaustive_search" => boolean(text);

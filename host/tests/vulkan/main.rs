@@ -55,6 +55,25 @@ fn a_compiled_model_has_every_pipeline() -> Result<()> {
     Ok(())
 }
 
+#[test]
+#[ignore = "needs Vulkan"]
+fn f16_is_summed_in_f32_unless_an_option_allows_less() -> Result<()> {
+    // In `f16`, the ones that follow 2048 are lost.
+    let firsts = |at| if at % 64 < 2 { 2048.0_f32 } else { 1.0 };
+    let x = Tensor::new(&[64; 2], &(0..64 * 64).map(firsts).collect::<Vec<_>>())?;
+    let sum_with = |options: Options| {
+        let graph = Graph::new([Node::new("MatMul", &["x", "w"], &["y"])]).output("y");
+        let ones = Tensor::new(&[64; 2], &[1.0_f32; 64 * 64])?;
+        let model = load(graph.input("x", DType::F32, &[64; 2]).initializer("w", ones));
+        let outputs = Session::new(model, &options.fp16(true))?.run([("x", &x)]);
+        outputs.map(|outputs| outputs["y"].to_vec::<f32>()[0])
+    };
+    assert_eq!(sum_with(vulkan())?, 4096.0 + 62.0);
+    let rough = sum_with(vulkan().fp16_sums(true))?;
+    assert!(rough == 4096.0 + 32.0 || !Adapter::all()?[0].is_software, "{rough}");
+    Ok(())
+}
+
 /// Their arguments pass the room that a queue has, for launches and for recordings.
 #[test]
 #[ignore = "needs Vulkan"]

@@ -52,6 +52,7 @@ impl<'a> GpuPreparation<'a> {
             uploader: Uploader::new(backend, interrupt),
             pending: Vec::new(),
             matrix_unit: None,
+            half_sums: false,
             forced_tiling: None,
             packed: Vec::new(),
             tables: Vec::new(),
@@ -81,6 +82,7 @@ impl<'a> GpuPreparation<'a> {
     /// Makes the builder ready for `step`.
     pub(super) fn start(&mut self, step: &Step) -> Result<&KernelBuilder<'a>> {
         self.builder.matrix_unit = self.matrix_unit_for(step)?;
+        self.builder.half_sums = self.settings.half_sums && self.builder.hardware.packs_halves;
         Ok(&self.builder)
     }
 

@@ -7,6 +7,8 @@ use super::results::Entry;
 pub struct ModelSettings {
     /// Whether 8-bit and 16-bit types are multiplied by WMMA, dot products or packed arithmetic.
     pub matrix_unit: bool,
+    /// Whether runs of 32 products of `f16` may be summed in `f16`, where that is quicker.
+    pub half_sums: bool,
     /// How MIOpen and rocBLAS are used.
     pub vendor: VendorOptions,
     /// The tuning results to follow. Of those that fit a step, the last holds.
@@ -15,7 +17,12 @@ pub struct ModelSettings {
 
 impl Default for ModelSettings {
     fn default() -> Self {
-        Self { matrix_unit: true, vendor: VendorOptions::default(), results: Vec::new() }
+        Self {
+            matrix_unit: true,
+            half_sums: false,
+            vendor: VendorOptions::default(),
+            results: Vec::new(),
+        }
     }
 }
 

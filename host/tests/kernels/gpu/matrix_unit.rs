@@ -72,6 +72,17 @@ pub fn for_each_tile(element_bytes: usize) -> Trial {
     Trial::new("quantised convolution", conv, &inputs).weights().epilogue(requantized())
 }
 
+/// As [`for_each_tile`], of small whole numbers, whose short sums `f16` holds exactly.
+pub fn exact_in_halves() -> Trial {
+    let whole = |sizes: &[usize]| {
+        let numbers = random(I8, sizes).to_vec::<f64>().into_iter().map(|x| (x % 5.0).into());
+        Tensor::from_scalars(F16, sizes, numbers).unwrap()
+    };
+    let (conv, inputs) =
+        (conv(1, &[[2, 1, 1, 1], [1, 1, 1, 1]]), [[2, 24, 9, 15], [134, 24, 3, 3]]);
+    Trial::new("convolution of whole f16", conv, &inputs.map(|sizes| whole(&sizes))).weights()
+}
+
 pub fn products() -> Vec<Trial> {
     use Primitive::MatMul;
     let pairs = [[F16; 2], [BF16; 2], [F16, F8E4M3], [I8; 2], [U8, I8], [U8; 2]];

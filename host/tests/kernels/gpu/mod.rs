@@ -257,6 +257,18 @@ fn every_matrix_kernel_and_tile_matches() {
     check_trials(&*gpu, ModelSettings::default(), gpu.matrix_trials());
 }
 
+fn half_sum_trials() -> (ModelSettings, Vec<Forced>) {
+    let trials = in_each_of(&Tile::for_matrix_unit(2), matrix_unit::exact_in_halves());
+    (ModelSettings { half_sums: true, ..ModelSettings::default() }, trials)
+}
+
+#[test]
+#[ignore = "needs a GPU or the stand-in"]
+fn the_tiles_match_with_half_sums() {
+    let (settings, trials) = half_sum_trials();
+    check_trials(&*open_gpu(), settings, trials);
+}
+
 #[test]
 #[ignore = "needs a GPU or the stand-in"]
 fn the_shared_cases_match() {
@@ -351,6 +363,10 @@ fn matrix_trials_and_models_compile_on_vulkan() {
     let mut preparation = gpu.preparation(ModelSettings::default());
     prepare_trials(&mut preparation, gpu.matrix_trials());
     hoard_models(gpu.clone(), &mut preparation);
+    preparation.compile().unwrap_or_else(|cause| panic!("{cause}"));
+    let (settings, trials) = half_sum_trials();
+    let mut preparation = gpu.preparation(settings);
+    prepare_trials(&mut preparation, trials);
     preparation.compile().unwrap_or_else(|cause| panic!("{cause}"));
     assert_eq!(gpu.notes(), [""; 0]);
 }

@@ -75,6 +75,7 @@ const OPTIONS: &[&str] = &[
     "do_copy_in_default_stream",
     "enable_hip_graph",
     "fp16_enable",
+    "fp16_sums",
     "fp8_enable",
     "frame_format",
     "frame_input",

@@ -17,6 +17,8 @@ pub struct Hardware {
     pub matrix_unit: Option<MatrixUnit>,
     /// Whether attention has a kernel that is faster on that unit.
     pub attends_on_unit: bool,
+    /// Whether products of `f16` have a kernel that is faster for summing in `f16`.
+    pub packs_halves: bool,
     /// The commonest chip of the target. Variants are prepared for this one, so that a build machine
     /// prepares the same ones as the appliance.
     pub typical: Chip,
@@ -36,6 +38,7 @@ impl Hardware {
             target: Some(target.clone()),
             matrix_unit,
             attends_on_unit: matrix_unit != Some(MatrixUnit::Mixed),
+            packs_halves: false,
             typical: chip(typical),
             actual: chip(compute_units.unwrap_or(typical)),
         }

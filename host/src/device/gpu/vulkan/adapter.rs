@@ -5,7 +5,10 @@ use std::ffi::CStr;
 use ash::{amd, ext, khr, nv, vk};
 use pumice_core::{Result, ensure, error, tensor::DType};
 
-use super::instance::{Instance, outcome};
+use super::{
+    half_dot,
+    instance::{Instance, outcome},
+};
 use crate::{
     device::gpu::chip::{Chip, Hardware, MID_SIZED_APU, MatrixUnit},
     system::process,
@@ -16,8 +19,8 @@ const NVIDIA: u32 = 0x10de;
 /// What the shaders need of a block.
 const LEAST_SHARED_BYTES: u32 = 32 << 10;
 const LEAST_THREADS: u32 = 512;
-/// As measured on an NVIDIA H200.
-const BARRIER_CYCLES: f64 = 2500.0;
+/// As measured on an NVIDIA H100.
+const BARRIER_CYCLES: f64 = 1900.0;
 /// What it takes to read a dma-buf.
 pub const DMA_BUF_EXTENSIONS: [&CStr; 3] = [
     khr::external_memory_fd::NAME,
@@ -65,6 +68,8 @@ pub struct Adapter {
     /// What it would use with no cooperative matrices.
     pub(super) plain_unit: MatrixUnit,
     pub(super) fragments: Vec<Fragment>,
+    /// Whether shaders use its dot products of `f16`.
+    pub(super) has_half_dot: bool,
 }
 
 /// A product of cooperative matrices, with 16 × 16 sums, that the driver has.
@@ -153,6 +158,7 @@ impl Adapter {
         let mut amd_units = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
         let mut nvidia_units = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
         let (mut features, mut fragments) = (Features::default(), Vec::new());
+        let mut dots = half_dot::Features::new(vk::FALSE);
         let mut imported = vk::ExternalBufferProperties::default();
         // SAFETY: the caller's promise, and only what the driver has is asked about.
         let properties = unsafe {
@@ -174,6 +180,9 @@ impl Adapter {
                 let mut all =
                     vk::PhysicalDeviceFeatures2::default().push_next(&mut features.of_1_1);
                 all = all.push_next(&mut features.of_1_2).push_next(&mut features.of_1_3);
+                if has(half_dot::EXTENSION) {
+                    all = all.push_next(&mut dots);
+                }
                 instance.raw.get_physical_device_features2(raw, &mut all);
                 features.core = all.features;
                 if DMA_BUF_EXTENSIONS.into_iter().all(has) {
@@ -251,6 +260,7 @@ impl Adapter {
             has_other_wave_sizes: least != most,
             plain_unit,
             fragments,
+            has_half_dot: dots.halves_in_singles == vk::TRUE,
         }
     }
 
@@ -269,6 +279,7 @@ impl Adapter {
             target: None,
             matrix_unit: Some(unit),
             attends_on_unit: unit == MatrixUnit::Cooperative,
+            packs_halves: unit != MatrixUnit::Cooperative && !self.has_half_dot,
             typical: chip,
             actual: chip,
         }

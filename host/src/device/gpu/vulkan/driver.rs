@@ -19,6 +19,7 @@ use pumice_core::{Error, ErrorKind, Result, error};
 use super::{
     Adapter,
     adapter::{DMA_BUF_EXTENSIONS, Features},
+    half_dot,
     instance::{Instance, outcome},
 };
 use crate::system::{lock, process};
@@ -87,7 +88,10 @@ impl Driver {
         let mut matrices = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default();
         let for_matrices = (!adapter.fragments.is_empty()).then_some(khr::cooperative_matrix::NAME);
         let for_frames = DMA_BUF_EXTENSIONS.into_iter().filter(|_| adapter.imports_dma_bufs);
-        let extensions: Vec<_> = for_frames.chain(for_matrices).map(|name| name.as_ptr()).collect();
+        let mut dots = half_dot::Features::new(vk::TRUE);
+        let for_dots = adapter.has_half_dot.then_some(half_dot::EXTENSION);
+        let extensions = for_frames.chain(for_matrices).chain(for_dots);
+        let extensions: Vec<_> = extensions.map(|name| name.as_ptr()).collect();
         let stage = vk::ShaderStageFlags::COMPUTE;
         let binding =
             vk::DescriptorSetLayoutBinding::default().stage_flags(stage).descriptor_count(1);
@@ -111,6 +115,9 @@ impl Driver {
             if for_matrices.is_some() {
                 matrices.cooperative_matrix = vk::TRUE;
                 info = info.push_next(&mut matrices);
+            }
+            if for_dots.is_some() {
+                info = info.push_next(&mut dots);
             }
             let raw = instance.raw.create_device(adapter.raw, &info, None)?;
 

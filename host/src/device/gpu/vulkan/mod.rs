@@ -1,6 +1,6 @@
 //! The back end for Vulkan, whose loader is opened at run time. Each part uses only those before it:
 //!
-//! 1. `instance` opens the loader, and an `adapter` says what one of its GPUs can do.
+//! 1. `instance` opens the loader, and an `adapter` says what one of its GPUs can do, `half_dot` included.
 //! 2. `driver` opens that GPU for the rest of the process, and `memory` allocates on it.
 //! 3. `spirv` specialises the modules that are built from `shaders`, and `pipelines` has the driver
 //!    compile them.
@@ -15,6 +15,7 @@ mod commands;
 mod device;
 mod driver;
 mod foreign;
+mod half_dot;
 mod hazards;
 mod instance;
 mod memory;

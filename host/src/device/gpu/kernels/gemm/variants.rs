@@ -110,13 +110,16 @@ impl Gemm {
         let tilings: Vec<_> = spec.likely.iter().filter_map(suited).collect();
 
         let recipe = |file| epilogue::with_epilogue(Recipe::new(file).element("Sum", sum), step);
-        let common = recipe(spec.kernel.file())
+        let mut common = recipe(spec.kernel.file())
             .element("Left", left)
             .element("Right", right)
             .template("Weights", weights)
             .template("LeftShape", spec.left_shape)
             .number("LEFT_RUN", spec.left_run)
             .flag("RIGHT_QUADS", !matches!(spec.right, RightOperand::InPlace));
+        if builder.half_sums && left == DType::F16 && spec.kernel != GemmKernel::Plain {
+            common = common.flag("HALF_SUMS", true);
+        }
         let mut tiles = Vec::new();
         for &Tiling { tile, .. } in &tilings {
             if tiles.iter().all(|(known, _)| *known != tile) {

@@ -40,6 +40,7 @@ def variants() -> Iterator[tuple[str, list[str]]]:
     """Give each module's name, which starts with that of its shader, and its macros."""
     yield from ((path.stem, []) for path in HERE.glob("*.comp"))
     yield from ((f"{name}.f64", ["DOUBLE"]) for name in IN_DOUBLES.split())
+    yield "matrix_product.dot", ["HALF_DOT"]
     for left, right, total in COOPERATIVE:
         macros = [f"LEFT={GLSL_TYPES[left]}", f"RIGHT={GLSL_TYPES[right]}", f"SUM={total}"]
         yield f"matrix_product.{left}.{right}", macros

@@ -1,10 +1,11 @@
 // GEMMs of 8-bit or 16-bit values, which stay that narrow in LDS. The right operand is packed, by the
 // host or by pack.comp. With LEFT, RIGHT and SUM defined as GLSL's types, cooperative matrices multiply
-// them. Otherwise each thread does, with dot products of bytes, or products of halves that sum in f32.
+// them. Otherwise each thread does, with dot products. Those of halves are written out, unless HALF_DOT is defined.
 
 #version 460
 #extension GL_GOOGLE_include_directive : require
 #extension GL_EXT_integer_dot_product : require
+#extension GL_EXT_spirv_intrinsics : require
 #ifdef SUM
 #include "cooperative.glsl"
 #endif
@@ -25,7 +26,9 @@ const int PASS_FRAGMENTS = FRAGMENTS_M > 1 ? 2 : 1, PASS_ROWS = PASS_FRAGMENTS *
 #else
 // The threads stand in rows of ABREAST, and each has every so many of the tile's rows and columns.
 const int ABREAST = 16, DEEP = THREADS / ABREAST, THREAD_M = TILE_M / DEEP, THREAD_N = TILE_N / ABREAST;
-const int PASS_ROWS = TILE_M < 32 ? TILE_M : 32;
+const int OWN_SUMS = THREAD_M * THREAD_N, PASS_ROWS = TILE_M < 32 ? TILE_M : 32;
+// The products of each slab are summed in pairs of f16, which takes half the instructions.
+GIVEN(1) bool HALF_SUMS = false;
 #endif
 
 // LDS is counted in chunks. A stage has the left operand's lines and then the right one's, each a chunk
@@ -83,33 +86,56 @@ void write_rows(const int pass) {
     }
 }
 #else
-uint sums[THREAD_M * THREAD_N];
+uint sums[OWN_SUMS];
 
 void clear_sums() {
     UNROLLED for (int i = 0; i < sums.length(); i++) sums[i] = 0;
 }
+
+#ifdef HALF_DOT
+// OpFDot2MixAcc32VALVE, which GLSL has no name for.
+spirv_instruction(extensions = ["SPV_VALVE_mixed_float_dot_product"], capabilities = [6912], id = 6916)
+float add_dot(f16vec2 x, f16vec2 y, float sum);
+#else
+float add_dot(const f16vec2 x, const f16vec2 y, const float sum) { return fma(float(x.y), float(y.y), fma(float(x.x), float(y.x), sum)); }
+#endif
 
 // Adds the products of a word of each operand.
 uint add_words(const uint left, const uint right, const uint sum) {
     if (Left == U8 && Right == U8) return sum + dotPacked4x8EXT(left, right);
     if (Left == U8) return sum + uint(dotPacked4x8EXT(int(right), left));
     if (Left == I8) return sum + uint(dotPacked4x8EXT(int(left), int(right)));
-    const vec2 x = vec2(unpackFloat2x16(left)), y = vec2(unpackFloat2x16(right));
-    return floatBitsToUint(fma(x.y, y.y, fma(x.x, y.x, uintBitsToFloat(sum))));
+    const f16vec2 x = unpackFloat2x16(left), y = unpackFloat2x16(right);
+    return HALF_SUMS ? packFloat2x16(fma(x, y, unpackFloat2x16(sum))) : floatBitsToUint(add_dot(x, y, uintBitsToFloat(sum)));
 }
 
-void add_products() {
+void add_chunks(const int first, const int end, inout uint to[OWN_SUMS]) {
     const int left_at = line_in(0, ABREAST) * PITCH, right_at = (TILE_M + item_among(ABREAST)) * PITCH;
-    ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++) {
+    ROLLED for (int chunk = first; chunk < end; chunk++) {
         uvec4 right[THREAD_N];
         UNROLLED for (int j = 0; j < THREAD_N; j++) right[j] = lds[right_at + j * ABREAST * PITCH + chunk];
         UNROLLED for (int i = 0; i < THREAD_M; i++) {
             const uvec4 left = lds[left_at + i * DEEP * PITCH + chunk];
             UNROLLED for (int j = 0; j < 4 * THREAD_N; j++) {
-                sums[i * THREAD_N + j / 4] = add_words(left[j % 4], right[j / 4][j % 4], sums[i * THREAD_N + j / 4]);
+                to[i * THREAD_N + j / 4] = add_words(left[j % 4], right[j / 4][j % 4], to[i * THREAD_N + j / 4]);
             }
         }
     }
+}
+
+void add_slab(const int first) {
+    uint pairs[OWN_SUMS];
+    UNROLLED for (int i = 0; i < pairs.length(); i++) pairs[i] = 0;
+    add_chunks(first, first + SLAB_CHUNKS, pairs);
+    UNROLLED for (int i = 0; i < pairs.length(); i++) {
+        const f16vec2 pair = unpackFloat2x16(pairs[i]);
+        sums[i] = floatBitsToUint(uintBitsToFloat(sums[i]) + float(pair.x + pair.y));
+    }
+}
+
+void add_products() {
+    if (!HALF_SUMS) add_chunks(0, CHUNKS, sums);
+    else ROLLED for (int chunk = 0; chunk < CHUNKS; chunk += SLAB_CHUNKS) add_slab(chunk);
 }
 
 void write_rows(const int pass) {

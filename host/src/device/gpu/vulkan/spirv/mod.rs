@@ -38,6 +38,7 @@ pub fn specialise(archive: &Archive, recipe: &Recipe, adapter: &Adapter) -> Resu
     let variant = match (left, fragment) {
         (Some(DType::F64), _) => Some(format!("{}.f64", recipe.file)),
         (_, Some(it)) => Some(format!("{}.{}.{}", recipe.file, it.types[0], it.types[1])),
+        (Some(DType::F16), _) if adapter.has_half_dot => Some(format!("{}.dot", recipe.file)),
         _ => None,
     };
     let mut module = variant
