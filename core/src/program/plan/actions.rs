@@ -7,7 +7,7 @@ use super::offsets::Temp;
 use crate::{
     device::{Kernel, Launch},
     graph::Value,
-    program::prepare::Segment,
+    program::prepare::{Segment, Task},
     tensor::{Layout, Tensor},
 };
 
@@ -65,6 +65,19 @@ pub struct Action {
     /// One for each of the layouts.
     pub places: Vec<Place>,
     pub workspace: Place,
+}
+
+impl Action {
+    /// Whether it launches an [update](Task::is_update), and is not a copy for one.
+    pub fn is_update(&self, tasks: &[Task]) -> bool {
+        !self.is_copy && tasks[self.task].is_update()
+    }
+
+    /// The temporaries that it uses.
+    pub fn temps(&self) -> impl Iterator<Item = usize> {
+        let places = self.places.iter().chain([&self.workspace]);
+        places.filter_map(|place| if let &Place::Temp(temp) = place { Some(temp) } else { None })
+    }
 }
 
 impl Deref for Action {

@@ -17,8 +17,7 @@ use crate::{
 pub fn measure(actions: &[Action], temps: &mut [Temp]) {
     let mut is_used = vec![false; temps.len()];
     for (time, action) in actions.iter().enumerate() {
-        for &place in action.places.iter().chain([&action.workspace]) {
-            let Place::Temp(temp) = place else { continue };
+        for temp in action.temps() {
             if !core::mem::replace(&mut is_used[temp], true) {
                 temps[temp].first = time;
             }
@@ -55,7 +54,7 @@ pub fn find_updates(segment: &Segment, actions: &[Action], exports: &mut [Export
         {
             let (from, to) = (&action.layouts[0], &action.layouts[output]);
             let is_whole = *to == exports[at].layout && from.shape == to.shape;
-            let is_update = !action.is_copy && segment.tasks[action.task].is_update();
+            let is_update = action.is_update(&segment.tasks);
             let is_alike = from.offset == 0 && from.is_dense() && action.launch.may_overwrite(0);
             exports[at].updates = (is_update && is_whole && is_alike).then_some(*input);
         }

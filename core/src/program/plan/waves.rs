@@ -31,8 +31,7 @@ pub fn arrange(tasks: &[Task], actions: &mut Vec<Action>, temps: &mut Vec<Temp>)
     let unused = |temp: &Temp| Temp { first: actions.len(), last: 0, ..*temp };
     let mut stretched: Vec<_> = temps.iter().map(unused).collect();
     for (action, &wave) in actions.iter().zip(&waves) {
-        for &place in action.places.iter().chain([&action.workspace]) {
-            let Place::Temp(temp) = place else { continue };
+        for temp in action.temps() {
             let Temp { first, last, .. } = &mut stretched[temp];
             (*first, *last) = (starts[wave].min(*first), (starts[wave + 1] - 1).max(*last));
         }
@@ -58,7 +57,7 @@ fn earliest_waves(tasks: &[Task], actions: &[Action]) -> Vec<usize> {
     let mut free_from = HashMap::<Place, [usize; 2]>::new();
     let wave_of = |action: &Action| {
         // The caller may have bound an update's data and its result to one buffer.
-        let is_update = !action.is_copy && tasks[action.task].is_update();
+        let is_update = action.is_update(tasks);
         let writes = |at: usize| at >= action.operand_count || at == 0 && is_update;
         let uses = || action.places.iter().enumerate().map(|(at, &place)| (place, writes(at)));
         let earliest =
