@@ -86,18 +86,15 @@ impl Staging {
                 // SAFETY: the stage is not reused before a wait, and the caller keeps `to` until one.
                 unsafe { transport.transfer(stage, to.part(offset, bytes), interrupt) }
             }),
-            (false, true) => {
-                for (offset, bytes) in pieces(from.len()) {
-                    // Should the wait fail, no upload may be staged where this copy could yet land.
-                    self.used = COPY_BYTES;
-                    let (from, to) = (from.part(offset, bytes), to.part(offset, bytes));
-                    // SAFETY: uploads from the stage come earlier, and the caller keeps `from`.
-                    unsafe { transport.transfer(from, self.part(0, bytes), interrupt) }?;
-                    self.wait(transport, interrupt)?;
-                    to.copy_from(self.part(0, bytes));
-                }
-                self.wait(transport, interrupt)
-            }
+            (false, true) if from.is_empty() => self.wait(transport, interrupt),
+            (false, true) => pieces(from.len()).try_for_each(|(offset, bytes)| {
+                // Should the wait fail, no upload may be staged where this copy could yet land.
+                self.used = COPY_BYTES;
+                let (from, to) = (from.part(offset, bytes), to.part(offset, bytes));
+                // SAFETY: uploads from the stage come earlier, and the caller keeps `from`.
+                unsafe { transport.transfer(from, self.part(0, bytes), interrupt) }?;
+                self.wait(transport, interrupt).map(|()| to.copy_from(self.part(0, bytes)))
+            }),
         }
     }
 

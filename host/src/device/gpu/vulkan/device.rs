@@ -116,7 +116,8 @@ impl VulkanGpu {
 
     fn queue(&self) -> Result<Box<VulkanQueue>> {
         let (units, budget) = (self.state.hardware.actual.compute_units, self.arena.budget());
-        VulkanQueue::new(self.driver, units, self.options.records, budget).map(Box::new)
+        let queue = VulkanQueue::new(self.driver, units, self.options.records, budget);
+        queue.map(Box::new).map_err(|why| why.at("a Vulkan queue's 2 MiB for copies and arguments"))
     }
 }
 

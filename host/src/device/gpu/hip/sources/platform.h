@@ -130,7 +130,7 @@ struct Team {
         __syncthreads();
         const int first = threadIdx.x & ~(end - mask);
         value = values[first];
-        // With no branch, all the waves' values are on their way at once.
+        // Every index is in range, so all the waves' values may be on their way at once.
 #pragma unroll
         for (int wave = 1; wave < BLOCK / WAVE_SIZE; wave++) {
             const T more = values[first + (wave * mask & (end - 1))];

@@ -25,6 +25,7 @@ template <int BITS, int TILE_K, class Scale, class ZeroPoint, bool HAS_CODEBOOK>
     static constexpr int SCALES = TILE_K / IN_WORD * ROW_BYTES, ZERO_POINTS = SCALES + PANEL * sizeof(Scale);
     static constexpr int TILE_BYTES = ZERO_POINTS + (IS_CENTRED ? 0 : PANEL * sizeof(ZeroPoint));
     static constexpr int CODEBOOK_BYTES = 256;
+    static constexpr u32 MASK = (1 << BITS) - 1;
     static constexpr bool MAY_SHRINK = !HAS_CODEBOOK;
 
     const u8* start;
@@ -65,25 +66,22 @@ template <int BITS, int TILE_K, class Scale, class ZeroPoint, bool HAS_CODEBOOK>
 
     // Where weight number `at` of a word lies in its half of that.
     static DEVICE int shift_of(int at) { return u32(at) * BITS % 16; }
+    static DEVICE u32 half_of(u32 word, int at) { return at * BITS < 16 ? word : word >> 16; }
 
     // Weight number `at` of a word, less its zero point and before its scale. Converting an integer is
     // slow, so its bits go under the exponent at which they count in ones, and that power is taken off.
     DEVICE f32 level(u32 word, int at, f32 zero_point) const {
-        constexpr u32 MASK = (1 << BITS) - 1;
         if (HAS_CODEBOOK) return reinterpret_cast<const f32*>(start)[word >> (at * BITS) & MASK] - zero_point;
         const int shift = shift_of(at);
-        const u32 half = at * BITS < 16 ? word : word >> 16, power = (127 + 23 - shift) << 23;
-        const f32 raised = bits_as<f32>(and_or(half, MASK << shift, power));
+        const u32 power = (127 + 23 - shift) << 23;
+        const f32 raised = bits_as<f32>(and_or(half_of(word, at), MASK << shift, power));
         if (is_same<ZeroPoint, f32>) return raised - bits_as<f32>(power) - zero_point;
         return raised - (bits_as<f32>(power) + zero_point);
     }
 
     // The weight with its zero point still in it, times 2^(shift_of(at) - 149). That takes
     // only a mask: bits with no exponent are a subnormal number, which both platforms' compilers keep.
-    static DEVICE f32 shrunk_level(u32 word, int at) {
-        constexpr u32 MASK = (1 << BITS) - 1;
-        return bits_as<f32>((at * BITS < 16 ? word : word >> 16) & MASK << shift_of(at));
-    }
+    static DEVICE f32 shrunk_level(u32 word, int at) { return bits_as<f32>(half_of(word, at) & MASK << shift_of(at)); }
 
     // The weights of one `k` in the four columns from a multiple of four.
     DEVICE Quad<f32> across(int k, int column) const {
