@@ -129,19 +129,27 @@ impl Options {
         })
     }
 
-    /// The same in words; `None` if no precision is asked for.
-    pub(crate) fn describe_precision(&self, computes_in_half: bool) -> Option<String> {
+    /// Whether `fp16_sums` has an effect, on a device that `packs_halves` or not.
+    pub(crate) fn sums_in_half(&self, packs_halves: bool) -> bool {
+        *self.fp16_sums && *self.matrix_unit && packs_halves
+    }
+
+    /// The precision in words; `None` if no precision is asked for.
+    pub(crate) fn describe_precision(
+        &self,
+        computes_in_half: bool,
+        packs_halves: bool,
+    ) -> Option<String> {
+        let sums = self.sums_in_half(packs_halves).then_some("f16 summed in f16 by runs of 32");
         let half = self.fp16.then_some("f16").or(self.bf16.then_some("bf16"));
         let half = half.map(|name| match computes_in_half {
-            true if *self.fp16 && *self.fp16_sums => {
-                format!("{name} values and weights, which may be summed in f16 at first")
-            }
+            true if sums.is_some() => format!("{name} values and weights"),
             true => format!("{name} values and weights, summed in f32"),
             false => format!("{name} as a storage format for weights, with arithmetic in f32"),
         });
         let bytes = (self.int8.then_some("int8 products"))
             .or(self.fp8.then_some("fp8 as a storage format for weights"));
-        let parts: Vec<_> = bytes.map(String::from).into_iter().chain(half).collect();
+        let parts: Vec<_> = [bytes, half.as_deref(), sums].into_iter().flatten().collect();
         (!parts.is_empty()).then(|| parts.join("; "))
     }
 

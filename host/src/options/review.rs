@@ -51,7 +51,6 @@ impl Options {
             (self.device_id.key, *self.device_id != 0, no_gpu),
             (self.hip_graph.key, self.hip_graph.is_given && *self.hip_graph, no_gpu),
             (self.matrix_unit.key, !*self.matrix_unit, no_gpu),
-            (self.fp16_sums.key, *self.fp16_sums, no_gpu),
             (self.stream.key, self.caller_stream().is_some(), no_gpu),
             (self.allocate.key, self.allocate.is_some(), no_gpu),
             (self.separate_copies.key, *self.separate_copies, no_gpu),

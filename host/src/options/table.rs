@@ -180,7 +180,6 @@ options! {
         recompile: bool = true, "recompile" => boolean(text);
 
         matrix_unit: bool = true, "matrix_unit" => boolean(text);
-        fp16_sums: bool = false, "fp16_sums" => boolean(text);
         vendor_libraries: VendorLibraries = VendorLibraries::Auto,
             "vendor_libraries" => vendor_libraries(text);
         miopen_search: bool = false, "miopen_conv_exhaustive_search" => boolean(text);
@@ -199,6 +198,7 @@ options! {
         optimize: bool = true, "optimize" => boolean(text) => digit;
 
         fp16: bool = false, "fp16_enable" | "migraphx_fp16_enable" => boolean(text) => digit;
+        fp16_sums: bool = false, "fp16_sums" => boolean(text) => digit;
         bf16: bool = false, "bf16_enable" | "migraphx_bf16_enable" => boolean(text) => digit;
         fp8: bool = false, "fp8_enable" | "migraphx_fp8_enable" => boolean(text) => digit;
         int8: bool = false, "int8_enable" | "migraphx_int8_enable" => boolean(text) => digit;

@@ -51,6 +51,7 @@ pub fn operator_of(builder: &KernelBuilder, step: &Step) -> Option<String> {
         let _ = write!(text, ", epilogue {:08x}", digest as u32);
     }
     text.extend(builder.matrix_unit.map(|_| ", matrix unit"));
+    text.extend(builder.half_sums.then_some(", f16 sums"));
     Some(text)
 }
 

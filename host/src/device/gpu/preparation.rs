@@ -82,7 +82,12 @@ impl<'a> GpuPreparation<'a> {
     /// Makes the builder ready for `step`.
     pub(super) fn start(&mut self, step: &Step) -> Result<&KernelBuilder<'a>> {
         self.builder.matrix_unit = self.matrix_unit_for(step)?;
-        self.builder.half_sums = self.settings.half_sums && self.builder.hardware.packs_halves;
+        // The sums of `fp8` weights, which fill their range, would overflow.
+        self.builder.half_sums = self.settings.half_sums
+            && self.builder.hardware.packs_halves
+            && self.builder.matrix_unit.is_some()
+            && step.inputs[0].dtype == DType::F16
+            && step.inputs[1].dtype != DType::F8E4M3;
         Ok(&self.builder)
     }
 

@@ -63,7 +63,10 @@ impl Session {
             is_urgent: *options.urgent,
             announcement,
             description,
-            precision: options.describe_precision(runtime.devices.computes_in_half()),
+            precision: options.describe_precision(
+                runtime.devices.computes_in_half(),
+                runtime.devices.packs_halves(),
+            ),
             runtime,
             _trim: TrimOnDrop,
         });

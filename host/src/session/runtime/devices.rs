@@ -98,6 +98,11 @@ impl Devices {
         }
     }
 
+    /// Whether the GPU multiplies `f16` more quickly if it may sum in that.
+    pub fn packs_halves(&self) -> bool {
+        self.backend.as_ref().is_some_and(|gpu| gpu.state().hardware.packs_halves)
+    }
+
     pub fn given(all: Vec<Arc<dyn Device>>) -> Result<Self> {
         let devices = Self { all, ..Self::default() };
         let is_usable = matches!(devices.all.len(), 1 | 2)

@@ -22,7 +22,7 @@ pub struct KernelBuilder<'a> {
     pub pending: Vec<(Recipe, Arc<Variant>)>,
     /// The unit that the step may use for its [`multiplied_types`](super::multiplied_types).
     pub matrix_unit: Option<MatrixUnit>,
-    /// Whether that unit sums its products of `f16` in `f16` at first.
+    /// Whether that unit sums runs of the step's products in `f16`.
     pub half_sums: bool,
     pub forced_tiling: Option<Tiling>,
     /// The step's weights as they have been packed so far, by slab. Its kernels share them.

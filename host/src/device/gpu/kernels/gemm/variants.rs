@@ -117,7 +117,7 @@ impl Gemm {
             .template("LeftShape", spec.left_shape)
             .number("LEFT_RUN", spec.left_run)
             .flag("RIGHT_QUADS", !matches!(spec.right, RightOperand::InPlace));
-        if builder.half_sums && left == DType::F16 && spec.kernel != GemmKernel::Plain {
+        if builder.half_sums && spec.kernel != GemmKernel::Plain {
             common = common.flag("HALF_SUMS", true);
         }
         let mut tiles = Vec::new();

@@ -88,8 +88,14 @@ void write_rows(const int pass) {
 #else
 uint sums[OWN_SUMS];
 
+// RDNA 2 has no dot product of unsigned with signed bytes. So the unsigned ones are lowered by 128, and
+// each column's weights are summed to make up for that.
+const bool IS_LOWERED = Left == U8 && Right == I8;
+int column_sums[THREAD_N];
+
 void clear_sums() {
     UNROLLED for (int i = 0; i < sums.length(); i++) sums[i] = 0;
+    UNROLLED for (int j = 0; j < THREAD_N; j++) column_sums[j] = 0;
 }
 
 #ifdef HALF_DOT
@@ -103,8 +109,7 @@ float add_dot(const f16vec2 x, const f16vec2 y, const float sum) { return fma(fl
 // Adds the products of a word of each operand.
 uint add_words(const uint left, const uint right, const uint sum) {
     if (Left == U8 && Right == U8) return sum + dotPacked4x8EXT(left, right);
-    if (Left == U8) return sum + uint(dotPacked4x8EXT(int(right), left));
-    if (Left == I8) return sum + uint(dotPacked4x8EXT(int(left), int(right)));
+    if (Left != F16) return sum + uint(dotPacked4x8EXT(int(IS_LOWERED ? left ^ 0x80808080u : left), int(right)));
     const f16vec2 x = unpackFloat2x16(left), y = unpackFloat2x16(right);
     return HALF_SUMS ? packFloat2x16(fma(x, y, unpackFloat2x16(sum))) : floatBitsToUint(add_dot(x, y, uintBitsToFloat(sum)));
 }
@@ -114,6 +119,7 @@ void add_chunks(const int first, const int end, inout uint to[OWN_SUMS]) {
     ROLLED for (int chunk = first; chunk < end; chunk++) {
         uvec4 right[THREAD_N];
         UNROLLED for (int j = 0; j < THREAD_N; j++) right[j] = lds[right_at + j * ABREAST * PITCH + chunk];
+        UNROLLED for (int j = 0; j < (IS_LOWERED ? 4 * THREAD_N : 0); j++) column_sums[j / 4] += dotPacked4x8EXT(0x01010101, int(right[j / 4][j % 4]));
         UNROLLED for (int i = 0; i < THREAD_M; i++) {
             const uvec4 left = lds[left_at + i * DEEP * PITCH + chunk];
             UNROLLED for (int j = 0; j < 4 * THREAD_N; j++) {
@@ -141,7 +147,8 @@ void add_products() {
 void write_rows(const int pass) {
     UNROLLED for (int i = 0; i < sums.length(); i++) {
         const int row = i / THREAD_N * DEEP, column = item_among(ABREAST) + i % THREAD_N * ABREAST;
-        if (row / PASS_ROWS == pass) lds[(row % PASS_ROWS + line_in(0, ABREAST)) * SUM_PITCH + (column >> 2)][column & 3] = sums[i];
+        const uint sum = sums[i] + 128 * uint(column_sums[i % THREAD_N]);
+        if (row / PASS_ROWS == pass) lds[(row % PASS_ROWS + line_in(0, ABREAST)) * SUM_PITCH + (column >> 2)][column & 3] = sum;
     }
 }
 #endif
