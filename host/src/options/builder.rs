@@ -110,7 +110,7 @@ impl Options {
         /// Whether values and weights are stored as `f16`. See `docs/precision.md`.
         fn fp16(on: bool) { fp16.set(on) }
         /// Whether Vulkan may sum short runs of `f16` products in `f16`, on a GPU with nothing quicker.
-        fn fp16_sums(on: bool) { fp16_sums.set(on) }
+        fn fp16_accumulate(on: bool) { fp16_accumulate.set(on) }
         /// Whether values and weights are stored as `bf16`.
         fn bf16(on: bool) { bf16.set(on) }
         /// Whether the weights of products are stored as E4M3.
@@ -122,7 +122,7 @@ impl Options {
         /// Undoes every precision option, those of a runtime or a compiled model included.
         fn full_precision() {
             fp16.set(false);
-            fp16_sums.set(false);
+            fp16_accumulate.set(false);
             bf16.set(false);
             fp8.set(false);
             int8.set(false);

@@ -129,9 +129,9 @@ impl Options {
         })
     }
 
-    /// Whether `fp16_sums` has an effect, on a device that `packs_halves` or not.
+    /// Whether `fp16_accumulate` has an effect, on a device that `packs_halves` or not.
     pub(crate) fn sums_in_half(&self, packs_halves: bool) -> bool {
-        *self.fp16_sums && *self.matrix_unit && packs_halves
+        *self.fp16_accumulate && *self.matrix_unit && packs_halves
     }
 
     /// The precision in words; `None` if no precision is asked for.
@@ -188,7 +188,7 @@ impl Options {
         };
         ModelSettings {
             matrix_unit: *self.matrix_unit,
-            half_sums: *self.fp16_sums,
+            half_sums: *self.fp16_accumulate,
             vendor,
             results,
         }

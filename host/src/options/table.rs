@@ -198,7 +198,7 @@ options! {
         optimize: bool = true, "optimize" => boolean(text) => digit;
 
         fp16: bool = false, "fp16_enable" | "migraphx_fp16_enable" => boolean(text) => digit;
-        fp16_sums: bool = false, "fp16_sums" => boolean(text) => digit;
+        fp16_accumulate: bool = false, "fp16_accumulate" => boolean(text) => digit;
         bf16: bool = false, "bf16_enable" | "migraphx_bf16_enable" => boolean(text) => digit;
         fp8: bool = false, "fp8_enable" | "migraphx_fp8_enable" => boolean(text) => digit;
         int8: bool = false, "int8_enable" | "migraphx_int8_enable" => boolean(text) => digit;

@@ -69,10 +69,10 @@ fn f16_is_summed_in_f32_unless_an_option_allows_less() -> Result<()> {
         outputs.map(|outputs| outputs["y"].to_vec::<f32>()[0])
     };
     assert_eq!(sum_with(vulkan())?, 4096.0 + 62.0);
-    let rough = sum_with(vulkan().fp16_sums(true))?;
+    let rough = sum_with(vulkan().fp16_accumulate(true))?;
     assert!(rough == 4096.0 + 32.0 || !Adapter::all()?[0].is_software, "{rough}");
     // Ones are stored as 448, so their products would overflow.
-    assert_eq!(sum_with(vulkan().fp16_sums(true).fp8(true))?, 4096.0 + 62.0);
+    assert_eq!(sum_with(vulkan().fp16_accumulate(true).fp8(true))?, 4096.0 + 62.0);
     Ok(())
 }
 

@@ -118,8 +118,8 @@ impl<'a> Build<'a> {
         if !applies && !precision.kept.is_empty() {
             log::warn!("option {} has no effect without a lower precision", options.keep_f32);
         }
-        if *options.fp16_sums && !options.sums_in_half(self.devices().packs_halves()) {
-            let (key, device) = (&options.fp16_sums, self.devices().all[0].name());
+        if *options.fp16_accumulate && !options.sums_in_half(self.devices().packs_halves()) {
+            let (key, device) = (&options.fp16_accumulate, self.devices().all[0].name());
             let place = if *options.matrix_unit { device } else { "the plain kernels" };
             log::warn!("option {key} has no effect on {place}");
         }

@@ -19,8 +19,10 @@ const NVIDIA: u32 = 0x10de;
 /// What the shaders need of a block.
 const LEAST_SHARED_BYTES: u32 = 32 << 10;
 const LEAST_THREADS: u32 = 512;
-/// As measured on an NVIDIA H100.
-const BARRIER_CYCLES: f64 = 1900.0;
+/// What a split costs beyond what it does through CUDA: in all, and for each partial sum. They are fitted
+/// to whole models on an NVIDIA H100, where megabytes of partial sums slow the other steps too.
+const BARRIER_CYCLES: f64 = 600.0;
+const SPILL_CYCLES: f64 = 0.002;
 /// What it takes to read a dma-buf.
 pub const DMA_BUF_EXTENSIONS: [&CStr; 3] = [
     khr::external_memory_fd::NAME,
@@ -273,7 +275,8 @@ impl Adapter {
         let (is_nvidia, unit) = (self.properties.vendor_id == NVIDIA, self.matrix_unit);
         let units = self.compute_units.unwrap_or(MID_SIZED_APU);
         let chip = Chip::new(is_nvidia, Some(unit), self.wave_size, units);
-        let chip = Chip { barrier_cycles: BARRIER_CYCLES, ..chip };
+        let spill_cycles = chip.spill_cycles + SPILL_CYCLES;
+        let chip = Chip { barrier_cycles: BARRIER_CYCLES, spill_cycles, ..chip };
         Hardware {
             name: self.chip_name(),
             target: None,
