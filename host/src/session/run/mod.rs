@@ -63,10 +63,7 @@ impl Session {
             is_urgent: *options.urgent,
             announcement,
             description,
-            precision: options.describe_precision(
-                runtime.devices.computes_in_half(),
-                runtime.devices.packs_halves(),
-            ),
+            precision: runtime.devices.precision_under(options),
             runtime,
             _trim: TrimOnDrop,
         });

@@ -98,11 +98,6 @@ impl Devices {
         }
     }
 
-    /// Whether the GPU multiplies `f16` more quickly if it may sum in that.
-    pub fn packs_halves(&self) -> bool {
-        self.backend.as_ref().is_some_and(|gpu| gpu.state().hardware.packs_halves)
-    }
-
     pub fn given(all: Vec<Arc<dyn Device>>) -> Result<Self> {
         let devices = Self { all, ..Self::default() };
         let is_usable = matches!(devices.all.len(), 1 | 2)
@@ -117,6 +112,16 @@ impl Devices {
 
     pub fn computes_in_half(&self) -> bool {
         self.all[0].capabilities().contains(Capabilities::HALF_VALUES)
+    }
+
+    /// Whether the GPU multiplies `f16` more quickly if it may sum in that.
+    pub fn packs_halves(&self) -> bool {
+        self.backend.as_ref().is_some_and(|gpu| gpu.state().hardware.packs_halves)
+    }
+
+    /// What the precision `options` mean here, in words; `None` if none is set.
+    pub fn precision_under(&self, options: &Options) -> Option<String> {
+        options.describe_precision(self.computes_in_half(), self.packs_halves())
     }
 
     fn host(options: &Options, budget: &Arc<Budget>) -> Result<Self> {

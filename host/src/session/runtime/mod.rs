@@ -149,8 +149,7 @@ impl Runtime {
 
     /// What the precision options mean on that device, in words; `None` if none is set.
     pub fn precision(&self) -> Option<String> {
-        self.options
-            .describe_precision(self.devices.computes_in_half(), self.devices.packs_halves())
+        self.devices.precision_under(&self.options)
     }
 
     /// The options that were given for its models and that shape their graphs, as keys and text.

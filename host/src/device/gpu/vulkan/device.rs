@@ -117,7 +117,10 @@ impl VulkanGpu {
     fn queue(&self) -> Result<Box<VulkanQueue>> {
         let (units, budget) = (self.state.hardware.actual.compute_units, self.arena.budget());
         let queue = VulkanQueue::new(self.driver, units, self.options.records, budget);
-        queue.map(Box::new).map_err(|why| why.at("a Vulkan queue's 2 MiB for copies and arguments"))
+        queue.map(Box::new).map_err(|why| {
+            let mebibytes = QUEUE_BYTES >> 20;
+            why.at(format_args!("a Vulkan queue's {mebibytes} MiB for copies and arguments"))
+        })
     }
 }
 
